@@ -1,0 +1,1 @@
+"""Timings and scoreboards. Run each as `python -m benchmarks.NAME`."""

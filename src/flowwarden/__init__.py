@@ -1,0 +1,35 @@
+"""Intrusion detection for cloud networks. The functions mirror the commands, and load on first use."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flowwarden import methods as methods
+    from flowwarden.engines.batch import detect as detect
+    from flowwarden.engines.batch import evaluate as evaluate
+    from flowwarden.engines.batch import read_flows as read_flows
+    from flowwarden.engines.batch import score as score
+    from flowwarden.engines.models import load_model as load_model
+    from flowwarden.engines.training import train as train
+
+_HOMES = {
+    **dict.fromkeys(["detect", "evaluate", "read_flows", "score"], "engines.batch"),
+    "load_model": "engines.models",
+    "train": "engines.training",
+    "Config": "config",
+    "Finding": "findings.finding",
+    "FlowwardenError": "errors",
+}
+__all__ = [*_HOMES, "methods"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "methods":
+        return importlib.import_module("flowwarden.methods")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"flowwarden.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from flowwarden.cli.main import run
+
+run()

@@ -1,0 +1,69 @@
+"""The `flowwarden` command."""
+
+import logging
+import os
+import signal
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from flowwarden.cli import demo, detect, evaluate, flows, score, train
+from flowwarden.cli.shared import BAD_INPUT, option, tell
+from flowwarden.errors import FlowwardenError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (detect.detect, flows.flows, train.train, score.score, evaluate.evaluate, demo.demo):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"flowwarden {version('flowwarden')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[
+        bool, option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Find intrusions in flow logs and captures.
+
+    Exit status: 0 done, 1 --fail-on reached, 2 bad usage or input, 3 finished but some input was unreadable.
+    """
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(record.getMessage())
+
+
+def run() -> None:
+    logger = logging.getLogger("flowwarden")
+    logger.handlers, logger.propagate = [_StandardError()], False
+    logger.setLevel(logging.INFO)
+    # The commands print the whole account themselves.
+    warnings.filterwarnings("ignore", message=r".* rows could not be read")
+    # Unwinding removes drafts and spilled partitions.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        app()
+    except FlowwardenError as error:
+        tell(f"flowwarden: {error}")
+        sys.exit(BAD_INPUT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        tell(f"flowwarden: {error.filename or 'the system refused'}: {error.strerror or error}")
+        sys.exit(BAD_INPUT)

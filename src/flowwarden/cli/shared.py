@@ -1,0 +1,64 @@
+"""What the commands share. Commands import the rest when they run, so that `--help` is quick."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from flowwarden.outputs.text import printable
+
+if TYPE_CHECKING:
+    from flowwarden.config import Config
+    from flowwarden.flows.tally import Tally
+
+THRESHOLD_REACHED, BAD_INPUT, PARTLY_READ = 1, 2, 3
+
+
+def option(*names: str, help: str, metavar: str | None = None, **more: Any) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, **more)
+
+
+Inputs = Annotated[
+    list[str],
+    typer.Argument(metavar="INPUT...", help="Files, folders, globs, s3:// prefixes, or - for standard input."),
+]
+ConfigFile = Annotated[Path | None, option("--config", help="A TOML configuration file.", metavar="FILE")]
+InputFormat = Annotated[str | None, option(help="The format, instead of recognising it.", metavar="NAME")]
+LogFormat = Annotated[str | None, option(help="The fields of a headerless AWS custom format.", metavar="FIELDS")]
+Since = Annotated[str | None, option(help="Leave out flows that ended before this time (UTC).", metavar="TIME")]
+Until = Annotated[str | None, option(help="Leave out flows that began at or after this time.", metavar="TIME")]
+Local = Annotated[list[str] | None, option(help="One of our own networks; may be repeated.", metavar="CIDR")]
+ModelFile = Annotated[Path, option("--model", help="A model from train.", metavar="FILE")]
+ModelFiles = Annotated[
+    list[Path] | None,
+    option("--model", help="A model from train or baseline; may be repeated.", metavar="FILE"),
+]
+
+
+def configure(path: Path | None, local: list[str] | None = None, **reading: str | None) -> "Config":
+    """The configuration, with the command line's options over it."""
+    from flowwarden.config import load_config
+
+    config = load_config(path)
+    stated: dict[str, Any] = {key: value for key, value in reading.items() if value is not None}
+    networks = [network for text in local or [] for network in text.split(",")]
+    return replace(config, local=networks or config.local, input=replace(config.input, **stated))
+
+
+def tell(line: str) -> None:
+    """Progress and counts go to standard error."""
+    print(printable(line), file=sys.stderr)
+
+
+def tell_account(tally: "Tally") -> None:
+    from flowwarden.outputs.account import account
+
+    for line in account(tally):
+        tell(line)
+
+
+def finish(tally: "Tally") -> None:
+    if tally.incomplete:
+        raise typer.Exit(PARTLY_READ)

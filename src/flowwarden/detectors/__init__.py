@@ -1,0 +1,1 @@
+"""Behaviours, judged on mergeable window summaries."""

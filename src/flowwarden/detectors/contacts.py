@@ -1,0 +1,126 @@
+"""The summary that every behaviour is judged on: who contacted what, minute by minute.
+
+Each value is a sum, a minimum, a maximum or a union, so summaries merge in any order to the same result.
+"""
+
+import polars as pl
+
+from flowwarden.flows.addresses import AddressSet
+from flowwarden.flows.outcome import carries_payload, header_bytes, ip_header_bytes
+from flowwarden.flows.schema import TCP, optional
+
+KEYS = ["src_ip", "dst_ip", "dst_port", "protocol", "minute"]
+MINUTE_US = 60 * 10**6
+# A key exchange and a few refused passwords fit in this. A login that does any work does not.
+SHORT_SENT_BYTES, SHORT_RECEIVED_BYTES, SHORT_DURATION_S = 4000, 6000, 180
+# Several times more than any failed login.
+WORKING_BYTES, WORKING_DURATION_S = 30_000, 600
+# Packet rates are taken over at least this long, so that a brief burst is no flood.
+_RATE_SPAN_S = 10
+
+SUMS = [
+    "flows",
+    "connections",  # flows whose opening was seen; the next six are among them
+    "refused",
+    "silent",  # unanswered, or stopped by a firewall
+    "empty",  # TCP handshakes after which the client sent nothing
+    "short",
+    "working",
+    "unknown",  # the source does not say what became of them
+    "handshakes",  # connections that a forged source could not have made
+    "sent_bytes",
+    "received_bytes",
+    "one_way_packets",
+    "one_way_packets_per_s",
+    "stray_packets",  # replies to nothing that we saw
+]
+# Both hold a flow's microsecond within the minute, above its source port.
+FIRST, LAST = "first_flow", "last_flow"
+MAXIMA = [LAST, "end_us", "held_s", "is_ssh"]
+# A bit for each second in which a connection began.
+SECONDS = "seconds"
+
+failed = pl.col("refused") + pl.col("silent")
+first_us = pl.col("minute").cast(pl.Int64) * MINUTE_US + pl.col(FIRST) // 2**16
+last_us = pl.col("minute").cast(pl.Int64) * MINUTE_US + pl.col(LAST) // 2**16
+
+
+def merge(contacts: pl.LazyFrame) -> pl.LazyFrame:
+    return contacts.group_by(KEYS).agg(
+        pl.col(SUMS).sum(), pl.col(FIRST).min(), pl.col(MAXIMA).max(), pl.col(SECONDS).bitwise_or()
+    )
+
+
+def summarise(flows: pl.DataFrame, trusted_tunnels: AddressSet) -> pl.DataFrame:
+    """Anyone can wrap forged packets in a tunnel, so only those from `trusted_tunnels` prove a handshake."""
+    c, outcome = pl.col, pl.col("outcome")
+    ip_header, is_tcp = ip_header_bytes(c("src_ip")), (c("protocol") == TCP).fill_null(False)
+
+    def payload(side: str) -> pl.Expr:
+        packets, size_bytes = c(f"{side}_packets"), c(f"{side}_bytes")
+        spoke = ~is_tcp | carries_payload(packets, size_bytes, ip_header)
+        estimate = pl.when(spoke).then(size_bytes - header_bytes(packets, ip_header)).when(~spoke).then(0)
+        return pl.coalesce(optional(flows, f"{side}_payload_bytes"), estimate.clip(0))
+
+    start_us, end_us = c("start").dt.epoch("us"), pl.coalesce("end", "start").dt.epoch("us")
+    in_minute_us = start_us % MINUTE_US
+    measured = (
+        flows.lazy()
+        .filter(c("start").is_not_null(), c("src_ip").is_not_null(), c("dst_ip").is_not_null())
+        .with_columns(
+            sent=payload("src"),
+            received=payload("dst"),
+            opens=optional(flows, "first").fill_null(True) & outcome.ne_missing("midstream"),
+            held_s=(end_us - pl.coalesce(optional(flows, "opened"), "start").dt.epoch("us")) // 10**6,
+            order=in_minute_us * 2**16 + c("src_port").fill_null(0),
+        )
+    )
+    opens, sent, received, held_s = c("opens"), c("sent"), c("received"), c("held_s")
+    answered = opens & (outcome == "answered")
+    is_small = (sent <= SHORT_SENT_BYTES) & (received <= SHORT_RECEIVED_BYTES)
+    is_working = (sent + received > WORKING_BYTES) | (~is_small & (held_s > WORKING_DURATION_S))
+    unreplied = (c("dst_packets") == 0) | (c("dst_bytes") == 0)
+    one_way_packets = pl.when(
+        outcome.is_in(["unanswered", "blocked", "refused"])
+        | (is_tcp & (outcome == "answered") & (sent + received == 0))
+    ).then("src_packets")
+    tunnel = optional(flows, "tunnel_src_ip")
+    is_genuine = optional(flows, "handshake").fill_null((sent > 0) & (received > 0)) & (
+        tunnel.is_null() | trusted_tunnels.holds(tunnel)
+    )
+    counts = {
+        "flows": pl.lit(True),
+        "connections": opens,
+        "refused": opens & (outcome == "refused"),
+        "silent": opens & outcome.is_in(["unanswered", "blocked"]),
+        "empty": answered & is_tcp & (sent == 0),
+        "short": answered & (sent > 0) & is_small & (held_s <= SHORT_DURATION_S),
+        "working": (outcome == "answered") & is_working,
+        "unknown": opens & (outcome.is_null() | (answered & sent.is_null())),
+        "handshakes": answered & is_tcp & is_genuine,
+    }
+    amounts = {
+        "sent_bytes": pl.coalesce("src_bytes", sent),
+        "received_bytes": pl.coalesce("dst_bytes", received),
+        "one_way_packets": one_way_packets,
+        "one_way_packets_per_s": one_way_packets / ((end_us - start_us) / 1e6).clip(_RATE_SPAN_S),
+        "stray_packets": pl.when(outcome == "midstream", unreplied).then(
+            c("src_packets") * 60 / ((end_us - start_us) / 1e6).clip(60)
+        ),
+    }
+    bit = pl.lit(pl.Series([1 << second for second in range(60)], dtype=pl.UInt64)).gather(in_minute_us // 10**6)
+    rows = measured.select(
+        "src_ip",
+        "dst_ip",
+        c("dst_port", "protocol").fill_null(0),
+        held_s.cast(pl.Int32, strict=False),
+        c("order").alias(FIRST),
+        c("order").alias(LAST),
+        (bit * opens).alias(SECONDS),
+        minute=(start_us // MINUTE_US).cast(pl.UInt32),
+        end_us=end_us,
+        is_ssh=(optional(flows, "service") == "ssh").fill_null(False),
+        **{name: value.fill_null(False).cast(pl.UInt32) for name, value in counts.items()},
+        **{name: value.fill_null(0).ceil().cast(pl.Int64) for name, value in amounts.items()},
+    )
+    return merge(rows).collect()

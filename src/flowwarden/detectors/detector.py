@@ -1,0 +1,37 @@
+"""What a detector is: its thresholds as fields, and a judgement of contacts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import polars as pl
+
+from flowwarden.detectors.contacts import failed
+from flowwarden.findings.finding import Finding
+
+
+@dataclass(frozen=True)
+class Detector:
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+    # Its table in the configuration.
+    name: ClassVar[str]
+    # It sees all the contacts of one source, or of one target, together.
+    partition: ClassVar[str] = "src_ip"
+
+    enabled: bool = True
+
+    def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
+        """`contacts` are merged summaries between hosts, with `src_local` and `dst_local`."""
+        raise NotImplementedError
+
+
+# A health check knocks for ever, and a scanner once or twice.
+_MOST_KNOCKS_OF_A_PROBE = 3
+
+
+def probes(contacts: pl.DataFrame) -> pl.DataFrame:
+    """Contacts that failed, or that found a port open and left without a word."""
+    wordless = failed + pl.col("empty") + pl.col("unknown") == pl.col("connections")
+    knocks = contacts.filter(wordless, pl.col("connections") > 0)
+    rare = pl.col("connections").sum().over("src_ip", "dst_ip", "dst_port") <= _MOST_KNOCKS_OF_A_PROBE
+    return knocks.filter((failed > 0) | rare)

@@ -1,0 +1,95 @@
+"""Far more attempts or packets than a service could want, from one source or from many."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from flowwarden.detectors.contacts import failed
+from flowwarden.detectors.detector import Detector
+from flowwarden.detectors.incidents import Incident, describe, numbered
+from flowwarden.findings.finding import Finding, Severity
+from flowwarden.flows.schema import TCP
+
+# A scan touches each port once or twice, however fast it is.
+_FEWEST_HITS_A_PORT = 5
+_FUTILE_SHARE = 0.8
+_FEWEST_REFLECTORS = 10
+# Logs, metrics and media stream one way inside a network.
+_INTERNAL_STREAM_FACTOR = 20
+_SEVERE_FACTOR = 10
+_QUIET_MINUTES = 60
+_futile = failed + pl.col("empty")
+
+
+@dataclass(frozen=True)
+class Flood(Detector):
+    name = "flood"
+    partition = "dst_ip"
+
+    # Connections to one host in a minute that fail or stay empty.
+    futile_connections: int = 1000
+    # TCP connections in a minute from one outside source, even if they are served.
+    connections: int = 3000
+    # Packets to one host that get no answer: in a minute, and a second while they last.
+    packets: int = 10_000
+    packets_per_s: int = 500
+
+    def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
+        load = pl.col("connections") + pl.col("one_way_packets") + pl.col("stray_packets")
+        least = min(self.futile_connections, self.connections, self.packets)
+        busy = contacts.filter(load.sum().over("dst_ip", "minute") >= least)
+        if busy.is_empty():
+            return
+        alone = self._flooding(busy, ["src_ip", "dst_ip"])
+        together = self._flooding(busy.join(alone, on=["src_ip", "dst_ip", "minute"], how="anti"), ["dst_ip"])
+        # Ordinary clients of a flooded host are no part of the flood.
+        together = together.filter(_futile + pl.col("one_way_packets") + pl.col("stray_packets") > 0)
+        for rows, keys in [(alone, ["src_ip", "dst_ip"]), (together, ["dst_ip"])]:
+            mostly_inside = pl.col("src_local").mean() > 0.5
+            for flood in describe(numbered(rows, keys, _QUIET_MINUTES), keys, mostly_inside=mostly_inside):
+                yield self._finding(Incident(flood.facts | {"src_local": flood["mostly_inside"]}))
+
+    def _flooding(self, rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+        c = pl.col
+        is_internal = (c("src_local") & c("dst_local") & (c("protocol") != TCP)).all()
+        reflected = pl.when(c("src_ip").filter(c("stray_packets") > 0).n_unique() >= _FEWEST_REFLECTORS)
+        stray = reflected.then(c("stray_packets").filter(~c("src_local")).sum()).otherwise(0)
+        is_served = ~c("src_local") & (c("protocol") == TCP) & ("src_ip" in keys)
+        minutes = rows.group_by(*keys, "minute").agg(
+            peak_futile=_futile.sum(),
+            peak_connections=c("connections").filter(is_served).sum(),
+            peak_packets=c("one_way_packets").sum() + stray,
+            peak_rate=c("one_way_packets_per_s").sum() + stray // 60,
+            all_connections=c("connections").sum(),
+            hit_ports=c("dst_port").filter(c("connections") + c("one_way_packets") > 0).n_unique(),
+            factor=pl.when(is_internal).then(_INTERNAL_STREAM_FACTOR).otherwise(1),
+        )
+        spread = c("hit_ports") * _FEWEST_HITS_A_PORT
+        flooded = minutes.filter(
+            (c("peak_futile") >= spread.clip(self.futile_connections))
+            & (c("peak_futile") >= _FUTILE_SHARE * c("all_connections"))
+            | (c("peak_connections") >= spread.clip(self.connections))
+            | (c("peak_packets") >= spread.clip(self.packets)) & (c("peak_rate") >= self.packets_per_s * c("factor"))
+        )
+        return rows.join(flooded, on=[*keys, "minute"])
+
+    def _finding(self, flood: Incident) -> Finding:
+        measured = {
+            "futile connections in one minute": {
+                "value": flood["peak_futile"],
+                "threshold": self.futile_connections,
+            },
+            "connections in one minute": {"value": flood["peak_connections"], "threshold": self.connections},
+            "unanswered packets in one minute": {"value": flood["peak_packets"], "threshold": self.packets},
+        }
+        unit, worst = max(measured.items(), key=lambda entry: entry[1]["value"] / entry[1]["threshold"])
+        is_severe = flood["src_local"] or worst["value"] >= _SEVERE_FACTOR * worst["threshold"]
+        service = f" on {flood.service}" if flood["protocol"] else ""
+        return flood.finding(
+            "flood",
+            Severity.HIGH if is_severe else Severity.MEDIUM,
+            f"{flood.source} flooded {flood.target}{service} for {flood.lasted}, with {worst['value']:,} {unit}.",
+            ("T1498.001", "Direct Network Flood"),
+            {name: entry for name, entry in measured.items() if entry["value"]},
+        )

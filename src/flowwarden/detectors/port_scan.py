@@ -1,0 +1,49 @@
+"""One source tries many ports."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from flowwarden.detectors.detector import Detector, probes
+from flowwarden.detectors.incidents import Limits, describe, numbered, over_limits
+from flowwarden.findings.finding import Finding, Severity
+from flowwarden.findings.wording import counted
+from flowwarden.flows.schema import UDP
+
+_TRACEROUTE_PORTS = (33434, 33534)
+_WIDE_SCAN_PORTS = 100
+_OPEN_PORTS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class PortScan(Detector):
+    name = "port_scan"
+
+    ports: Limits = Limits(minute=10, hour=15, day=20)
+
+    def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
+        port = pl.col("dst_port")
+        is_traceroute = (pl.col("protocol") == UDP) & port.is_between(*_TRACEROUTE_PORTS)
+        # An outsider's probes add up over all our hosts. Our own hosts are judged target by target,
+        # because peer-to-peer programs also fail on many ports, though on one of each peer.
+        is_inbound = ~pl.col("src_local") & pl.col("dst_local")
+        tried = probes(contacts).filter(port > 0, ~is_traceroute).with_columns(aim=pl.when(~is_inbound).then("dst_ip"))
+        scans = over_limits(tried, ["src_ip", "aim"], port.n_unique(), self.ports)
+        if scans.is_empty():
+            return
+        open_ports = port.filter(pl.col("empty") > 0).unique().sort()
+        for scan in describe(numbered(scans, ["src_ip"]), ["src_ip"], open_ports=open_ports):
+            found = scan["open_ports"]
+            severity = Severity.LOW
+            if scan["src_local"]:
+                severity = Severity.HIGH if scan["ports"] >= _WIDE_SCAN_PORTS else Severity.MEDIUM
+            yield scan.finding(
+                "port_scan",
+                severity,
+                f"{scan.source} tried {counted(scan['ports'], 'port')} on {scan.target} in {scan.lasted}"
+                + (f"; {len(found):,} answered." if found else "."),
+                ("T1046", "Network Service Discovery") if scan["src_local"] else ("T1595", "Active Scanning"),
+                scan.against_limits("ports"),
+                open_ports=found[:_OPEN_PORTS_SHOWN],
+            )

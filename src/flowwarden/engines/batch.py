@@ -1,0 +1,116 @@
+"""The commands that read their input to its end, as functions."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from flowwarden.config import Config, load_config
+from flowwarden.engines.analysis import Analysis, Detection
+from flowwarden.engines.models import ModelInput, for_models, open_classifier, open_model
+from flowwarden.errors import FlowwardenError
+from flowwarden.evaluation.measures import Confusion, confusion_of, report
+from flowwarden.flows.labels import families
+from flowwarden.flows.schema import COMMON_COLUMNS, METER, PROBLEM, FlowBatch, with_text_addresses
+from flowwarden.flows.tally import Tally, warn_if_incomplete
+from flowwarden.outputs.tables import empty_flows, stacked
+from flowwarden.readers.reader import FlowReader, Input
+from flowwarden.threads import one_ahead
+
+Inputs = Input | Sequence[Input]
+ConfigInput = Config | str | os.PathLike[str] | None
+
+
+def with_local(config: ConfigInput, local: Sequence[str] | str | None) -> Config:
+    loaded = load_config(config)
+    return replace(loaded, local=[local] if isinstance(local, str) else list(local)) if local else loaded
+
+
+def detect(
+    inputs: Inputs,
+    *,
+    local: Sequence[str] | None = None,
+    models: Sequence[ModelInput] = (),
+    config: ConfigInput = None,
+) -> Detection:
+    """Find intrusions in captures and flow logs. The result is a sequence of findings, worst first."""
+    config = with_local(config, local)
+    opened = [open_model(model) for model in models]
+    classifiers = [model for model in opened if hasattr(model, "classify")]
+    analysis = Analysis(config, opened)
+    reader = FlowReader(inputs, config.input, statistics=any(model.needs_statistics for model in classifiers))
+    for batch in one_ahead(for_models(reader, classifiers)):
+        analysis.add(batch)
+    warn_if_incomplete(reader.tally)
+    return replace(analysis.finish(), tally=reader.tally)
+
+
+def flow_tables(reader: FlowReader) -> Iterator[pl.DataFrame]:
+    return map(as_table, reader)
+
+
+def as_table(batch: FlowBatch) -> pl.DataFrame:
+    """Flows as users see them. Statistics go with the name of their meter."""
+    table = with_text_addresses(batch.frame)
+    return table if batch.meter == "flow" else table.with_columns(pl.lit(batch.meter).alias(METER))
+
+
+def read_flows(inputs: Inputs, *, config: ConfigInput = None) -> pl.DataFrame:
+    """Every flow in the inputs, as one table."""
+    reader = FlowReader(inputs, load_config(config).input)
+    table = stacked([table.lazy() for table in flow_tables(reader)] or [empty_flows().lazy()]).collect()
+    warn_if_incomplete(reader.tally)
+    return table
+
+
+def scored_batches(
+    inputs: Inputs, model: ModelInput, config: ConfigInput = None
+) -> tuple[Iterator[tuple[FlowBatch, pl.DataFrame]], Tally]:
+    """Each batch with its verdicts, and the tally, which fills as they are read."""
+    classifier = open_classifier(model)
+    options = load_config(config).input
+    reader = FlowReader(inputs, options, statistics=classifier.needs_statistics, keep_bad_rows=True)
+    return ((batch, classifier.score(batch)) for batch in for_models(reader, [classifier])), reader.tally
+
+
+def score_table(batch: FlowBatch, verdicts: pl.DataFrame) -> pl.DataFrame:
+    """The verdicts, and what the input has to know a row by."""
+    shown = [column for column in batch.frame if column.name in (*COMMON_COLUMNS, "label", PROBLEM)]
+    known = [column for column in shown if column.null_count() < len(column)]
+    return with_text_addresses(pl.DataFrame([*verdicts, *known]))
+
+
+def no_scores() -> pl.DataFrame:
+    return pl.DataFrame(schema={"predicted": pl.String, "score": pl.Float64})
+
+
+def score(inputs: Inputs, model: ModelInput, *, config: ConfigInput = None) -> pl.DataFrame:
+    """`predicted` and `score` for each row of a table, in order, or for each flow of a capture or one-way log."""
+    batches, tally = scored_batches(inputs, model, config)
+    table = stacked([no_scores().lazy(), *(score_table(*scored).lazy() for scored in batches)]).collect()
+    warn_if_incomplete(tally)
+    return table
+
+
+def measure(batches: Iterator[tuple[FlowBatch, pl.DataFrame]], tally: Tally) -> dict[str, Any]:
+    confusion: Confusion = Counter()
+    for batch, verdicts in batches:
+        truth = families(
+            batch.frame.get_column("label", default=pl.repeat(None, len(verdicts), dtype=pl.String, eager=True))
+        )
+        tally.skip("rows without a label", int((truth.is_null() & verdicts["predicted"].is_not_null()).sum()))
+        confusion += confusion_of(truth, verdicts["predicted"])
+    if not confusion:
+        raise FlowwardenError("the input has no labelled rows to compare with; use score for unlabelled input")
+    return report(confusion)
+
+
+def evaluate(inputs: Inputs, model: ModelInput, *, config: ConfigInput = None) -> dict[str, Any]:
+    """The ten measures on labelled input, as fractions: attack against benign, and for each class."""
+    batches, tally = scored_batches(inputs, model, config)
+    measures = measure(batches, tally)
+    warn_if_incomplete(tally)
+    return measures

@@ -1,0 +1,107 @@
+"""From labelled input to a model."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from flowwarden.config import load_config
+from flowwarden.engines.batch import ConfigInput, Inputs
+from flowwarden.errors import FlowwardenError
+from flowwarden.evaluation import splits
+from flowwarden.evaluation.measures import confusion_of, report
+from flowwarden.features.examples import MAX_ROWS, ExampleCollector, Examples
+from flowwarden.flows.labels import BENIGN
+from flowwarden.flows.tally import Tally, warn_if_incomplete
+from flowwarden.learning.sampling import some
+from flowwarden.methods.method import Method
+from flowwarden.methods.model import Classifier
+from flowwarden.methods.registry import DEFAULT_METHOD, make_method
+from flowwarden.readers.reader import FlowReader
+
+Split = Literal["random", "time", "host"]
+_USUAL_ROWS = 5000
+
+
+def read_examples(inputs: Inputs, config: ConfigInput = None, max_rows: int = MAX_ROWS) -> tuple[Examples, Tally]:
+    reader, collector = FlowReader(inputs, load_config(config).input), ExampleCollector(max_rows)
+    for batch in reader:
+        collector.add(batch)
+    examples = collector.examples()
+    reader.tally.skip("rows without a label", examples.unlabelled)
+    return examples, reader.tally
+
+
+def estimator_for(
+    method: str, preset: str, settings: Mapping[str, Any] | None, false_positive_rate: float | None, seed: int
+) -> Method:
+    chosen = {"random_state": seed, **(settings or {})}
+    if false_positive_rate is not None:
+        if method != DEFAULT_METHOD:
+            raise FlowwardenError(f"--false-positive-rate is for {DEFAULT_METHOD}; {method} takes the likeliest class")
+        chosen["false_positive_rate"] = false_positive_rate
+    return make_method(method, preset, **chosen)
+
+
+def fit_classifier(
+    examples: Examples, method: str, estimator: Method, holdout: float = 0.0, split: Split | None = None
+) -> Classifier:
+    """Without a stated split, rows that have times are split by time, and others at random."""
+    if len(examples.kept) > 1 and BENIGN not in examples.kept:
+        raise FlowwardenError("the input has no benign rows; add some, or the model could only ever cry attack")
+    seed = estimator.random_state or 0
+    split = split or ("time" if examples.start_us.all() and examples.is_own_traffic else "random")
+    held = np.zeros(len(examples.rows), bool)
+    if holdout:
+        held = {
+            "random": lambda: splits.stratified(examples.families, holdout, seed),
+            "time": lambda: splits.by_time(examples.families, examples.start_us, holdout),
+            "host": lambda: splits.by_host(examples.hosts, holdout, seed),
+        }[split]()
+    rows, labels = (examples.rows[~held], examples.families[~held]) if holdout else (examples.rows, examples.families)
+    estimator.fit(rows, labels)
+    benign = np.flatnonzero(labels == BENIGN)
+    if not len(benign):
+        raise FlowwardenError("this split leaves no benign rows to train on; choose another --split")
+    sample = np.nan_to_num(rows[benign[some(len(benign), _USUAL_ROWS, np.random.default_rng(seed))]])
+    flagged_share = float((estimator.stage_.apply(sample).argmax(axis=1) != estimator.benign_).mean())
+    model = Classifier(
+        method,
+        examples.space,
+        estimator.classes_.tolist(),
+        estimator.stage_,
+        np.median(sample, axis=0),
+        max(getattr(estimator, "false_positive_rate", 0.0), flagged_share),
+        {
+            "settings": estimator.get_params(),
+            "rows_read": examples.read,
+            "rows_kept": examples.kept,
+            "sampled": examples.sampled,
+            "training": {
+                key: value for key, value in estimator.report_.items() if isinstance(value, int | float | str)
+            },
+        },
+    )
+    if held.any():
+        predicted = model.classify(examples.rows[held])["predicted"]
+        model.notes["holdout"] = {"split": split, **report(confusion_of(examples.families[held], predicted))}
+    return model
+
+
+def train(
+    inputs: Inputs,
+    *,
+    method: str = DEFAULT_METHOD,
+    preset: str = "tuned",
+    settings: Mapping[str, Any] | None = None,
+    false_positive_rate: float | None = None,
+    seed: int = 0,
+    holdout: float = 0.0,
+    split: Split | None = None,
+    config: ConfigInput = None,
+) -> Classifier:
+    """Train on labelled flows. `holdout` keeps a share out, and its measures go to the model's `notes`."""
+    estimator = estimator_for(method, preset, settings, false_positive_rate, seed)
+    examples, tally = read_examples(inputs, config)
+    warn_if_incomplete(tally)
+    return fit_classifier(examples, method, estimator, holdout, split)

@@ -1,0 +1,1 @@
+"""Splits, measures and the papers' experiments."""

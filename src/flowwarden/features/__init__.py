@@ -1,0 +1,1 @@
+"""Flow batches to a named float32 matrix."""

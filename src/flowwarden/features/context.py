@@ -1,0 +1,55 @@
+"""Host-window features: what else a flow's source did in the same minute and hour."""
+
+from collections.abc import Iterable, Iterator
+
+import polars as pl
+
+from flowwarden.flows.schema import FlowBatch, optional
+from flowwarden.flows.spill import Partitions, Shelf
+
+_SPANS_S = {"minute": 60, "hour": 3600}
+_MEASURES = {
+    "flows": "flows",
+    "hosts": "hosts",
+    "ports": "ports",
+    "failed_share": "ratio",
+    "same_service_flows": "flows",
+}
+CONTEXT_UNITS = {f"source_{name}_in_{span}": unit for span in _SPANS_S for name, unit in _MEASURES.items()}
+_ROW, _BATCH = "_row", "_batch"
+
+
+def add_context(flows: pl.DataFrame) -> pl.DataFrame:
+    """`flows` must hold every flow of its sources."""
+    measures: dict[str, pl.Expr] = {}
+    for span, length_s in _SPANS_S.items():
+        window = pl.struct("src_ip", pl.col("start").dt.epoch("s") // length_s).hash()
+        service = pl.struct("dst_ip", "dst_port", "protocol").hash()
+        counts = optional(flows, "final").fill_null(True)
+        values = {
+            "flows": counts.sum().over(window),
+            "hosts": pl.col("dst_ip").n_unique().over(window),
+            "ports": pl.col("dst_port").n_unique().over(window),
+            "failed_share": pl.col("outcome").is_in(["refused", "unanswered", "blocked"]).mean().over(window),
+            "same_service_flows": counts.sum().over(window ^ service),
+        }
+        measures |= {f"source_{name}_in_{span}": value.cast(pl.Float32) for name, value in values.items()}
+    return flows.with_columns(**measures)
+
+
+def with_context(batches: Iterable[FlowBatch]) -> Iterator[FlowBatch]:
+    """The same batches in the same order, once all have been seen. They wait on disk if they must."""
+    needed = ["start", "src_ip", "dst_ip", "dst_port", "protocol", "outcome"]
+    by_source, waiting, meters = Partitions(pl.col("src_ip")), Shelf(), []
+    for number, batch in enumerate(batches):
+        keys = batch.frame.select(*needed, optional(batch.frame, "final"), pl.lit(number, pl.UInt32).alias(_BATCH))
+        by_source.add(keys.with_row_index(_ROW))
+        waiting.put(("flows", number), batch.frame)
+        meters.append(batch.meter)
+    for part in by_source.drain():
+        measured = add_context(part).select(_BATCH, _ROW, *CONTEXT_UNITS)
+        for (number,), rows in measured.partition_by(_BATCH, as_dict=True, include_key=False).items():
+            waiting.put(("context", number), rows)
+    for number, meter in enumerate(meters):
+        context = waiting.take(("context", number)).sort(_ROW).drop(_ROW)
+        yield FlowBatch(waiting.take(("flows", number)).hstack(context), meter)

@@ -1,0 +1,117 @@
+"""Labelled flows to a training set: without duplicates, and sampled by class if there are too many."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from flowwarden.errors import FlowwardenError
+from flowwarden.features.catalogue import FLOW, features_of
+from flowwarden.features.space import FeatureSpace, feature_values
+from flowwarden.flows.labels import families
+from flowwarden.flows.schema import FlowBatch
+
+MAX_ROWS = 2_000_000
+_FAMILY, _HASH, _START, _HOST = "_family", "_hash", "_start_us", "_host"
+
+
+@dataclass
+class Examples:
+    space: FeatureSpace
+    rows: np.ndarray
+    families: np.ndarray
+    # For splitting by time or by host. Never features.
+    start_us: np.ndarray
+    hosts: np.ndarray
+    # By family: rows that were read, and that were left after removing duplicates and sampling.
+    read: dict[str, int] = field(default_factory=dict)
+    unlabelled: int = 0
+    sampled: bool = False
+    # Labelled by the user. Such flows follow one another closely, so a random split would flatter.
+    is_own_traffic: bool = False
+
+    @property
+    def kept(self) -> dict[str, int]:
+        return dict(sorted(pl.Series(self.families).value_counts().iter_rows()))
+
+
+class ExampleCollector:
+    """Keeps each family's rows with the lowest hashes: a fair sample that merges in any order."""
+
+    def __init__(self, max_rows: int = MAX_ROWS, meter: str | None = None) -> None:
+        """With `meter` as `FLOW`, only the common columns are used, whatever measured the flows."""
+        self._max_rows = max_rows
+        self._meter, self._is_stated = meter, meter is not None
+        self._units: dict[str, str] = {}
+        self._frames: list[pl.DataFrame] = []
+        self._read: Counter[str] = Counter()
+        self._unlabelled = 0
+        self._sampled = False
+
+    def add(self, batch: FlowBatch) -> None:
+        if "label" not in batch.frame.columns:
+            self._unlabelled += len(batch.frame)
+            return
+        if not self._is_stated and self._meter not in (None, batch.meter):
+            raise FlowwardenError(
+                f"the inputs come from two meters ({self._meter} and {batch.meter}), "
+                "whose columns mean different things; train on one of them"
+            )
+        self._meter = self._meter or batch.meter
+        units = features_of(batch.frame, self._meter)
+        self._units = {name: unit for name, unit in (self._units if self._frames else units).items() if name in units}
+        if not self._units:
+            raise FlowwardenError("the inputs have no feature in common")
+        labelled = feature_values(batch.frame, self._meter, list(self._units)).with_columns(
+            families(batch.frame["label"]).alias(_FAMILY),
+            batch.frame["start"].dt.epoch("us").alias(_START),
+            batch.frame["src_ip"].hash().alias(_HOST),
+        )
+        self._unlabelled += labelled[_FAMILY].null_count()
+        labelled = labelled.drop_nulls(_FAMILY)
+        self._read.update(dict(labelled[_FAMILY].value_counts().iter_rows()))
+        self._frames.append(labelled)
+        if sum(map(len, self._frames)) > 2 * self._max_rows:
+            self._frames = [self._reduced()]
+
+    def examples(self) -> Examples:
+        if not self._read:
+            raise FlowwardenError("the input has no labelled rows; give a table with a label column, or --labels")
+        frame = self._reduced()
+        values = frame.select(list(self._units))
+        space = FeatureSpace.of(self._meter or FLOW, values, self._units)
+        names, codes = frame[_FAMILY].unique().sort(), frame[_FAMILY].rank("dense") - 1
+        return Examples(
+            space,
+            space.encode(values),
+            np.array(names.to_list())[codes.to_numpy()],
+            frame[_START].fill_null(0).to_numpy(),
+            frame[_HOST].to_numpy(),
+            dict(sorted(self._read.items())),
+            self._unlabelled,
+            self._sampled,
+        )
+
+    def _reduced(self) -> pl.DataFrame:
+        frame = pl.concat(part.select(*self._units, _FAMILY, _START, _HOST) for part in self._frames)
+        keys = frame.select(_FAMILY, _START, _HOST).with_columns(frame.drop(_START, _HOST).hash_rows().alias(_HASH))
+        ordered = (
+            keys.with_row_index().sort(_HASH, _START, _HOST).filter(pl.col(_HASH).ne_missing(pl.col(_HASH).shift()))
+        )
+        if len(ordered) > self._max_rows:
+            self._sampled = True
+            quota = _fair_quota(ordered[_FAMILY].value_counts()["count"], self._max_rows)
+            ordered = ordered.filter(pl.int_range(pl.len()).over(_FAMILY) < quota)
+        return frame.rechunk()[ordered["index"]]
+
+
+def _fair_quota(sizes: Iterable[int], total: int) -> int:
+    """The most rows that any family keeps, such that the small ones stay whole."""
+    ascending = sorted(sizes)
+    for done, size in enumerate(ascending):
+        if size > (share := total // (len(ascending) - done)):
+            return max(share, 1)
+        total -= size
+    return ascending[-1]

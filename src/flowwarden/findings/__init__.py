@@ -1,0 +1,1 @@
+"""The finding, and how findings are ranked."""

@@ -1,0 +1,1 @@
+"""The flow schema and what every later stage shares: addresses, labels, locality and pairing."""

@@ -1,0 +1,166 @@
+"""Addresses as 128-bit integers, with IPv4 in its IPv6-mapped place, and their text form."""
+
+import ipaddress
+from collections.abc import Iterable
+from functools import cache
+
+import polars as pl
+
+from flowwarden.errors import FlowwardenError
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+ADDRESS = pl.UInt128
+IPV4_BASE = 0xFFFF << 32
+_OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|0?[0-9]?[0-9]|00[0-9])"
+_DOTTED = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
+_GROUPS = r"(?:[0-9a-f]{1,4}(?::[0-9a-f]{1,4})*)?"
+
+
+def literal(address: int) -> pl.Expr:
+    return pl.lit(address, dtype=ADDRESS)
+
+
+def to_number(text: str) -> int:
+    address = ipaddress.ip_address(text)
+    return int(address) + (IPV4_BASE if address.version == 4 else 0)
+
+
+def to_text(number: int) -> str:
+    address = ipaddress.IPv6Address(number)
+    return str(address.ipv4_mapped or address)
+
+
+def parse_network(text: str) -> Network:
+    try:
+        return ipaddress.ip_network(text.strip(), strict=False)
+    except ValueError:
+        raise FlowwardenError(f"{text!r} is no address or network; write it like 10.0.0.0/16") from None
+
+
+def network_range(network: Network) -> tuple[int, int]:
+    base = IPV4_BASE if network.version == 4 else 0
+    return base + int(network.network_address), base + int(network.broadcast_address)
+
+
+def is_ipv4(address: pl.Expr) -> pl.Expr:
+    return address.is_between(literal(IPV4_BASE), literal(IPV4_BASE + 2**32 - 1))
+
+
+class AddressSet:
+    """Any number of networks, merged into ranges and searched by bisection."""
+
+    def __init__(self, ranges: Iterable[tuple[int, int]]) -> None:
+        merged: list[list[int]] = []
+        for low, high in sorted(ranges):
+            if merged and low <= merged[-1][1] + 1:
+                merged[-1][1] = max(merged[-1][1], high)
+            else:
+                merged.append([low, high])
+        self._lows = pl.Series([low for low, _ in merged], dtype=ADDRESS)
+        self._highs = pl.Series([high for _, high in merged], dtype=ADDRESS)
+
+    @classmethod
+    def of(cls, networks: Iterable[str]) -> "AddressSet":
+        return cls(network_range(parse_network(text)) for text in networks)
+
+    def holds(self, address: pl.Expr) -> pl.Expr:
+        if len(self._lows) <= 16:
+            ranges = zip(self._lows, self._highs, strict=True)
+            tests = [address.is_between(literal(low), literal(high)) for low, high in ranges]
+            return pl.any_horizontal(tests) if tests else address.is_null() & False
+        return address.map_batches(self._bisect, return_dtype=pl.Boolean, is_elementwise=True)
+
+    def _bisect(self, addresses: pl.Series) -> pl.Series:
+        begun = self._lows.search_sorted(addresses, side="right")
+        return (begun > self._highs.search_sorted(addresses, side="left")) & addresses.is_not_null()
+
+
+def parse_addresses(texts: pl.Series) -> pl.Series:
+    """Text to addresses, parsing each distinct value once. Anything else becomes null."""
+    coded = texts.cast(pl.Categorical)
+    distinct = coded.drop_nulls().unique()
+    if distinct.is_empty():
+        return pl.repeat(None, len(texts), dtype=ADDRESS, eager=True).alias(texts.name)
+    numbers = _parse_distinct(distinct.cast(pl.String))
+    codes = distinct.to_physical()
+    by_code = pl.zeros(codes.to_frame().max().item() + 1, dtype=pl.UInt32, eager=True)
+    by_code.scatter(codes, pl.int_range(len(codes), dtype=pl.UInt32, eager=True))
+    return numbers.gather(by_code.gather(coded.to_physical())).alias(texts.name)
+
+
+def _parse_distinct(texts: pl.Series) -> pl.Series:
+    text = pl.col("text")
+    frame = texts.str.strip_chars(" \t[]").to_frame("text")
+    numbers = frame.select(_parse_dotted(text).cast(ADDRESS) + literal(IPV4_BASE)).to_series()
+    others = numbers.is_null().arg_true()
+    if others.is_empty():
+        return numbers
+    return pl.select(pl.coalesce(numbers, _parse_ipv6(frame))).to_series()
+
+
+def _parse_dotted(text: pl.Expr) -> pl.Expr:
+    octets = text.str.split_exact(".", 3)
+    number = sum(octets.struct[i].cast(pl.Int64, strict=False) * 256 ** (3 - i) for i in range(4))
+    return pl.when(text.str.contains(f"^{_DOTTED}$")).then(number)
+
+
+def _parse_ipv6(frame: pl.DataFrame) -> pl.Series:
+    text, left, right = pl.col("text"), pl.col("left"), pl.col("right")
+
+    def digits(groups: pl.Expr) -> pl.Expr:
+        padded = groups.str.replace_all("([0-9a-f]+)", "000$1")
+        return padded.str.replace_all("0*([0-9a-f]{4})(?::|$)", "$1")
+
+    shortened = text.str.contains("::", literal=True)
+    width = left.str.len_bytes() + right.str.len_bytes()
+    valid = text.str.contains(f"^{_GROUPS}(?:::{_GROUPS})?$") & (
+        pl.when(shortened).then(width < 32).otherwise(width == 32)
+    )
+    whole = left.str.pad_end((32 - right.str.len_bytes().cast(pl.Int64)).clip(0), "0") + right
+    return (
+        frame.lazy()
+        .select(pl.when(text.str.contains(":", literal=True)).then(text.str.to_lowercase()))
+        .select(text.str.replace("%.*$", ""))
+        .with_columns(tail=_parse_dotted(text.str.extract(f":({_DOTTED})$")).fill_null(0).cast(ADDRESS))
+        .with_columns(text.str.replace(f":{_DOTTED}$", ":0:0"))
+        .with_columns(text.str.split_exact("::", 1).struct.rename_fields(["left", "right"]).alias("halves"))
+        .unnest("halves")
+        .with_columns(digits(left), digits(right.fill_null("")))
+        .select(pl.when(valid).then(whole).str.to_integer(base=16, dtype=ADDRESS, strict=False) + pl.col("tail"))
+        .collect()
+        .to_series()
+    )
+
+
+@cache
+def _hex_groups() -> pl.Series:
+    return pl.Series([f"{group:x}" for group in range(2**16)])
+
+
+def format_addresses(addresses: pl.Series) -> pl.Series:
+    """Addresses to their usual text (RFC 5952 for IPv6)."""
+    address = pl.col("address")
+    distinct = addresses.drop_nulls().unique().to_frame("address")
+    low = (address & literal(2**32 - 1)).cast(pl.UInt32)
+    dotted = pl.concat_str([low // 256 ** (3 - i) % 256 for i in range(4)], separator=".")
+    named = distinct.filter(is_ipv4(address)).with_columns(text=dotted)
+    if len(named) < len(distinct):
+        named = named.vstack(_format_ipv6(distinct.filter(~is_ipv4(address))))
+    return addresses.replace_strict(named["address"], named["text"], default=None, return_dtype=pl.String)
+
+
+def _format_ipv6(distinct: pl.DataFrame) -> pl.DataFrame:
+    text = pl.col("text")
+    groups = [(pl.col("address") // literal(2 ** (112 - 16 * i))) & literal(0xFFFF) for i in range(8)]
+    spelled = [pl.lit(_hex_groups()).gather(group.cast(pl.UInt32)) for group in groups]
+    zero_runs = [":0" * length + ":" for length in range(8, 1, -1)]
+    shortened = [
+        pl.when(text.str.contains(run, literal=True)).then(text.str.replace(run, "::", literal=True))
+        for run in zero_runs
+    ]
+    return (
+        distinct.with_columns(text=":" + pl.concat_str(spelled, separator=":") + ":")
+        .with_columns(text=pl.coalesce(*shortened, text))
+        .with_columns(text.str.replace("^:([^:])", "$1").str.replace("([^:]):$", "$1"))
+    )

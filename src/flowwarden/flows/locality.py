@@ -1,0 +1,42 @@
+"""Which addresses are the owner's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from flowwarden.flows.addresses import AddressSet, network_range, parse_network, to_text
+
+# RFC 1918, carrier-grade NAT (which Kubernetes clusters use), loopback, link-local and unique local.
+PRIVATE_NETWORKS = (
+    "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16",
+    "fc00::/7", "fe80::/10", "::1/128",
+)  # fmt: skip
+PRIVATE = AddressSet.of(PRIVATE_NETWORKS)
+# Multicast, broadcast and unspecified: never a host.
+NOT_HOSTS = AddressSet.of(["224.0.0.0/3", "0.0.0.0/8", "ff00::/8", "::/128"])
+
+
+@dataclass(frozen=True)
+class LocalNetworks:
+    addresses: AddressSet
+    description: str
+
+    @classmethod
+    def stated(cls, networks: Sequence[str]) -> "LocalNetworks":
+        return cls(AddressSet.of(networks), ", ".join(str(parse_network(text)) for text in networks))
+
+    @classmethod
+    def assumed(cls, own_addresses: Sequence[int], reason: str) -> "LocalNetworks":
+        """The private ranges, and the public addresses that the input shows to be its own side."""
+        ranges = [network_range(parse_network(text)) for text in PRIVATE_NETWORKS]
+        description = "the private ranges"
+        if own_addresses:
+            shown = ", ".join(to_text(address) for address in sorted(own_addresses)[:3])
+            more = f" and {len(own_addresses) - 3:,} more" if len(own_addresses) > 3 else ""
+            description += f" and {shown}{more} ({reason})"
+        addresses = AddressSet(ranges + [(address, address) for address in own_addresses])
+        return cls(addresses, f"{description}; assumed, set --local to change")
+
+    def holds(self, column: str) -> pl.Expr:
+        return self.addresses.holds(pl.col(column))

@@ -1,0 +1,49 @@
+"""An account of what was read, and of everything that was not."""
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass, field
+
+LOCATED_ROWS_LIMIT = 5
+
+
+@dataclass
+class Tally:
+    files: Counter[str] = field(default_factory=Counter)  # by format
+    records: int = 0
+    packets: int = 0
+    flows: int = 0
+    # Valid input that holds no flow, by reason.
+    skipped: Counter[str] = field(default_factory=Counter)
+    repaired: Counter[str] = field(default_factory=Counter)
+    bad_rows: Counter[str] = field(default_factory=Counter)
+    bad_row_places: list[str] = field(default_factory=list)
+    # Files refused or cut short, each with its cause.
+    unreadable: list[str] = field(default_factory=list)
+    unrelated: list[str] = field(default_factory=list)
+    # Facts that some of the input cannot supply, such as "flags".
+    lacking: set[str] = field(default_factory=set)
+
+    @property
+    def incomplete(self) -> bool:
+        return bool(self.unreadable or self.bad_rows)
+
+    def skip(self, reason: str, count: int) -> None:
+        if count:
+            self.skipped[reason] += count
+
+    def locate(self, place: str) -> None:
+        if len(self.bad_row_places) < LOCATED_ROWS_LIMIT:
+            self.bad_row_places.append(place)
+
+
+class IncompleteInputWarning(UserWarning):
+    """Some input could not be read, and the result is of the rest."""
+
+
+def warn_if_incomplete(tally: Tally) -> None:
+    """What the exit status tells a shell, this tells a Python caller."""
+    if tally.incomplete:
+        causes = [*tally.unreadable[:LOCATED_ROWS_LIMIT], *tally.bad_row_places]
+        counts = f"{len(tally.unreadable):,} files and {tally.bad_rows.total():,} rows could not be read"
+        warnings.warn(f"{counts}: {'; '.join(causes)}", IncompleteInputWarning, stacklevel=3)

@@ -1,0 +1,20 @@
+"""Running a stage over many rows: in pieces that stay in the cache, on every core."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from flowwarden.learning.stage import Array, Stage
+from flowwarden.threads import core_count
+
+_PIECE_ROWS = 2048
+
+
+def apply_in_pieces(stage: Stage, rows: Array) -> Array:
+    if len(rows) <= 4 * _PIECE_ROWS:
+        return stage.apply(rows)
+    from threadpoolctl import threadpool_limits
+
+    pieces = [rows[begin : begin + _PIECE_ROWS] for begin in range(0, len(rows), _PIECE_ROWS)]
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(core_count()) as pool:
+        return np.concatenate(list(pool.map(stage.apply, pieces)))

@@ -1,0 +1,1 @@
+"""Decision trees: one form and one scorer for every kind."""

@@ -1,0 +1,51 @@
+"""Gradient-boosted trees, grown by LightGBM."""
+
+from typing import Any
+
+import numpy as np
+
+from flowwarden.learning.stage import Array
+from flowwarden.learning.trees.forest import Forest, Tree
+
+
+def boost(rows: Array, classes: Array, class_count: int, seed: int, rounds: int, **settings: Any) -> Forest:
+    """Logits: one for each class, or for two classes just the second's."""
+    import lightgbm
+
+    parameters = {
+        "objective": "binary" if class_count == 2 else "multiclass",
+        "num_class": 1 if class_count == 2 else class_count,
+        "min_data_in_leaf": int(np.clip(len(rows) // 50, 1, 20)),
+        "min_data_in_bin": 1,
+        # Without a bound on a leaf's step, a class of a few rows makes the loss diverge.
+        "lambda_l2": 1.0,
+        "max_delta_step": 4.0,
+        "use_missing": False,
+        "deterministic": True,
+        "force_col_wise": True,
+        "seed": seed,
+        "verbosity": -1,
+        **settings,
+    }
+    return from_lightgbm(lightgbm.train(parameters, lightgbm.Dataset(rows, classes, params=parameters), rounds))
+
+
+def from_lightgbm(booster: Any) -> Forest:
+    """Numeric splits only, and missing values as zero."""
+    outputs = booster.num_model_per_iteration()
+    trees = []
+    for number, text in enumerate(booster.model_to_string().split("end of trees")[0].split("\nTree=")[1:]):
+        entries = dict(line.split("=", 1) for line in text.splitlines() if "=" in line)
+        lists = {key: [float(item) for item in entries.get(key, "").split()] for key in entries}
+        splits, leaves = len(lists["split_feature"]), len(lists["leaf_value"])
+        left, right = (
+            [int(child) if child >= 0 else splits + ~int(child) for child in lists[side]] + [-1] * leaves
+            for side in ("left_child", "right_child")
+        )
+        columns, visits = (
+            [int(column) for column in lists["split_feature"]],
+            lists["internal_count"] + lists["leaf_count"],
+        )
+        values = [0.0] * splits + lists["leaf_value"]
+        trees.append(Tree(columns, lists["threshold"], left, right, visits, values, number % outputs))
+    return Forest.of(trees, outputs)

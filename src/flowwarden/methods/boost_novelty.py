@@ -1,0 +1,66 @@
+"""Ours, and the default: boosted trees for known attacks, and a novelty score for the others."""
+
+import numpy as np
+
+from flowwarden.learning.batches import apply_in_pieces
+from flowwarden.learning.novelty import Distance, TwoStageVerdict
+from flowwarden.learning.sampling import by_class
+from flowwarden.learning.scaling import Linear, Scaler
+from flowwarden.learning.stage import Array, Chain, Constant, Softmax, Stage
+from flowwarden.learning.trees.boosting import boost
+from flowwarden.methods.method import Amount, Method, Positive, Rate, Share, seed_from, settings
+
+_HELD_OUT_SHARE, _FEWEST_TO_HOLD_OUT = 0.25, 100
+_NOVELTY_ROWS, _FAMILY_ROWS_A_CLASS = 100_000, 20_000
+
+
+@settings
+class BoostNovelty(Method):
+    """Both thresholds are set on held-out benign rows, so that together they flag `false_positive_rate` of them."""
+
+    false_positive_rate: Rate = 0.005
+    # The most of that budget which the trees may spend. The novelty score gets what they leave.
+    tree_budget_share: Share = 0.5
+    rounds: Positive = 100
+    leaves: Positive = 31
+    learning_rate: Rate = 0.15
+    ridge: Amount = 0.01
+
+    def _train(self, rows: Array, classes: Array, random: np.random.Generator) -> Stage:
+        is_attack = classes != self.benign_
+        benign = random.permutation(np.flatnonzero(~is_attack))
+        held_count = min(int(len(benign) * _HELD_OUT_SHARE), _NOVELTY_ROWS) if len(benign) >= _FEWEST_TO_HOLD_OUT else 0
+        held_out, known = rows[benign[: held_count or None]], rows[benign[held_count:][:_NOVELTY_ROWS]]
+        used = np.sort(np.r_[benign[held_count:], np.flatnonzero(is_attack)])
+        trees = boost(rows[used], is_attack[used], 2, seed_from(random), self.rounds, **self._tree_settings())
+        scaler = Scaler.fit(known, "standard", log=True, clip=1e3)
+        novelty = Chain([scaler, Distance.fit(scaler.apply(known), max(self.ridge, 1e-9))])
+
+        logits, distances = apply_in_pieces(trees, held_out)[:, 0], apply_in_pieces(novelty, held_out)
+        budget = int(self.false_positive_rate * (len(held_out) + 1))
+        tree_threshold = max(_exceeded_by(logits, int(budget * self.tree_budget_share)), 0.0)
+        passed = logits <= tree_threshold
+        novelty_threshold = _exceeded_by(distances[passed], budget - int((~passed).sum()))
+        self.report_["held-out benign rows"] = held_count
+        self.report_["of them flagged"] = int((~passed | (distances > novelty_threshold)).sum())
+        family = self._family_stage(rows[is_attack], classes[is_attack], random)
+        return TwoStageVerdict(
+            trees, tree_threshold, novelty, novelty_threshold, family, self.benign_, len(self.classes_)
+        )
+
+    def _tree_settings(self) -> dict[str, float]:
+        return {"num_leaves": max(self.leaves, 2), "learning_rate": self.learning_rate}
+
+    def _family_stage(self, rows: Array, classes: Array, random: np.random.Generator) -> Stage:
+        count = len(self.classes_) - 1
+        if count == 1:
+            return Constant(np.ones(1))
+        chosen = by_class(classes, _FAMILY_ROWS_A_CLASS, random)
+        families = classes[chosen] - (classes[chosen] > self.benign_)
+        trees = boost(rows[chosen], families, count, seed_from(random), self.rounds // 3 + 1, **self._tree_settings())
+        return Chain([trees, *([Linear(np.array([[0.0, 1.0]]), np.zeros(2))] if count == 2 else []), Softmax()])
+
+
+def _exceeded_by(scores: Array, count: int) -> float:
+    """The lowest threshold that at most `count` of the scores exceed."""
+    return float(np.sort(scores)[max(len(scores) - 1 - max(count, 0), 0)]) if len(scores) else 0.0

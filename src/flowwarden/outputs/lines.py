@@ -1,0 +1,21 @@
+"""Findings for programs: JSON lines and CSV."""
+
+import json
+from collections.abc import Sequence
+
+import polars as pl
+
+from flowwarden.findings.finding import Finding
+from flowwarden.outputs.text import without_formulas
+
+_TEXT_FIELDS = "id kind severity source target port campaign first_seen last_seen flows summary evidence".split()
+
+
+def as_json_lines(findings: Sequence[Finding]) -> str:
+    return "".join(json.dumps(finding.to_json()) + "\n" for finding in findings)
+
+
+def as_csv(findings: Sequence[Finding]) -> str:
+    rows = [finding.to_json() | {"evidence": json.dumps(finding.evidence)} for finding in findings]
+    schema = {name: pl.Int64 if name in ("port", "flows") else pl.String for name in _TEXT_FIELDS}
+    return without_formulas(pl.LazyFrame(rows, schema=schema)).collect().write_csv()

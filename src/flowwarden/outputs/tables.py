@@ -1,0 +1,70 @@
+"""Tables as Parquet or CSV, to a file or to S3."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from flowwarden.errors import FlowwardenError
+from flowwarden.files import written_whole
+from flowwarden.flows.schema import COMMON_COLUMNS, with_text_addresses
+from flowwarden.flows.spill import Shelf
+from flowwarden.outputs.text import without_formulas
+from flowwarden.readers import s3
+
+SUFFIXES = (".parquet", ".csv")
+_ISO_TIME = "%Y-%m-%dT%H:%M:%S%.6fZ"
+
+
+def empty_flows() -> pl.DataFrame:
+    return with_text_addresses(pl.DataFrame(schema=COMMON_COLUMNS))
+
+
+def stacked(tables: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    """One table with every column of any. Symbols become plain text."""
+    symbols = pl.selectors.categorical() | pl.selectors.enum()
+    return pl.concat([table.with_columns(symbols.cast(pl.String)) for table in tables], how="diagonal_relaxed")
+
+
+class TableWriter:
+    """Batches may differ in their columns, so they wait until all are known."""
+
+    def __init__(self, empty: pl.DataFrame) -> None:
+        self._empty = empty
+        self._shelf = Shelf()
+        self.rows = 0
+
+    def add(self, table: pl.DataFrame) -> None:
+        self._shelf.put("rows", table)
+        self.rows += len(table)
+
+    def write(self, path: Path, as_csv: bool) -> None:
+        table = stacked(self._shelf.scans("rows") or [self._empty.lazy()])
+        if as_csv:
+            without_formulas(table).sink_csv(path, datetime_format=_ISO_TIME)
+        else:
+            table.sink_parquet(path)
+
+
+@contextmanager
+def table_file(destination: str, empty: pl.DataFrame, s3_endpoint: str | None = None) -> Iterator[TableWriter]:
+    """The destination is checked at once, and appears when the block succeeds."""
+    if not destination.lower().endswith(SUFFIXES):
+        raise FlowwardenError(f"{destination}: name a file that ends in .parquet or .csv")
+    writer, as_csv = TableWriter(empty), destination.lower().endswith(".csv")
+    with (
+        _uploaded(destination, s3_endpoint) if destination.startswith("s3://") else written_whole(destination) as draft
+    ):
+        yield writer
+        writer.write(draft, as_csv)
+
+
+@contextmanager
+def _uploaded(url: str, endpoint: str | None) -> Iterator[Path]:
+    client, (bucket, key) = s3.aws_client("s3", endpoint), s3.split_url(url)
+    with tempfile.TemporaryDirectory(prefix="flowwarden-") as folder:
+        yield (draft := Path(folder) / "table")
+        with s3.aws_errors(url), draft.open("rb") as file:
+            client.upload_fileobj(file, bucket, key)

@@ -1,0 +1,1 @@
+"""Bytes to flow batches, one file a format."""

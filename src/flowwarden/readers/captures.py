@@ -1,0 +1,37 @@
+"""Captures to flow batches, through the meter. Importing this imports Numba."""
+
+from collections.abc import Iterator
+
+from flowwarden.errors import UnreadableError
+from flowwarden.flows.schema import FlowBatch
+from flowwarden.flows.tally import Tally
+from flowwarden.meter.containers import read_frames
+from flowwarden.meter.meter import Decoder, Meter
+from flowwarden.readers.sources import Stream
+from flowwarden.threads import one_ahead
+
+
+class Captures:
+    """One meter for all files, since a rotating capture cuts connections in two."""
+
+    def __init__(self, tally: Tally, statistics: bool) -> None:
+        self._decoder = Decoder(tally)
+        self._meter = Meter(tally, statistics)
+
+    def read(self, stream: Stream) -> Iterator[FlowBatch]:
+        try:
+            for packets in one_ahead(self._decoder.decode(read_frames(stream))):  # type: ignore[arg-type]
+                yield from self._meter.add(packets)
+        except OSError as error:
+            raise UnreadableError(f"cannot be read further: {error.strerror}") from error
+        stream.check()
+
+    def finish(self) -> Iterator[FlowBatch]:
+        return self._meter.flush()
+
+
+def first_time_us(stream: Stream) -> int:
+    try:
+        return next((int(frames["time_us"][0]) for _, frames in read_frames(stream)), 0)  # type: ignore[arg-type]
+    except UnreadableError:
+        return 0

@@ -1,0 +1,146 @@
+"""Cells to typed values. A cell that cannot be read marks its row, and is never taken for unknown."""
+
+import polars as pl
+
+from flowwarden.flows.addresses import parse_addresses
+from flowwarden.flows.schema import PROBLEM, PROTOCOL_NUMBERS, TIME
+from flowwarden.readers.format import DTYPES, NUMERIC_CELLS, Cell, Rows, by_symbol, nulls
+from flowwarden.readers.times import from_epoch, parse_times
+
+_MISSING = ["", "-", "(empty)", "null", "NULL", "None", "NA", "N/A", "n/a"]
+_TRUTH = {
+    "t": True,
+    "true": True,
+    "1": True,
+    "yes": True,
+    "f": False,
+    "false": False,
+    "0": False,
+    "no": False,
+}
+_GROUPED = r"^\d{1,3}([.,' \u{a0}\u{202f}]\d{3})+$"
+# A comma that cannot be a thousands separator, and the same for a point.
+_DECIMAL_MARK = r"^[-+]?(?:[\d{other}]*{mark}(?:\d{{1,2}}|\d{{4,}}|\d+[eE].+)|(?:0|\d{{4,}}|.*{other}\d+){mark}\d+)$"
+_SAMPLE_ROWS = 4096
+
+
+def typed_fields(rows: Rows, date_order: str | None) -> pl.DataFrame:
+    frame, kinds = rows.frame, rows.format.fields
+    date_order = date_order or ("day-first" if rows.format.day_first else None)
+    decimal_comma = _uses_decimal_comma(rows)
+    columns, problems = [], []
+    for raw in frame:
+        if raw.name not in kinds or (raw.dtype == pl.Float64 and kinds[raw.name] == Cell.NUMBER):
+            columns.append(raw)
+            continue
+        raw = _without_missing(raw)
+        typed = _parse(raw, kinds[raw.name], decimal_comma, date_order).alias(raw.name)
+        columns.append(typed)
+        if typed.null_count() == raw.null_count():
+            continue
+        if typed.null_count() == len(typed) and raw.name in rows.format.expendable:
+            continue
+        shown = pl.lit(raw).cast(pl.String).str.slice(0, 40)
+        message = pl.format(f"unreadable {raw.name}: '{{}}'", shown)
+        problems.append(pl.when(pl.lit(typed.is_null() & raw.is_not_null())).then(message))
+    return pl.DataFrame(columns).with_columns(pl.coalesce(PROBLEM, *problems))
+
+
+def _without_missing(raw: pl.Series) -> pl.Series:
+    if isinstance(raw.dtype, pl.Categorical):
+        distinct = raw.unique().cast(pl.String)
+        if not (distinct.is_in(_MISSING).any() or (distinct != distinct.str.strip_chars()).any()):
+            return raw
+    elif raw.dtype.is_float():
+        return raw.fill_nan(None)
+    elif raw.dtype != pl.String:
+        return raw
+    text = pl.col(raw.name).cast(pl.String).str.strip_chars()
+    return raw.to_frame().select(pl.when(~text.is_in(_MISSING)).then(text)).to_series()
+
+
+def _parse(raw: pl.Series, kind: Cell, decimal_comma: bool, date_order: str | None) -> pl.Series:
+    if raw.null_count() == len(raw) or raw.dtype.is_nested():
+        return nulls(DTYPES[kind], len(raw))
+    is_number = raw.dtype.is_numeric()
+    if kind == Cell.TIME and raw.dtype.is_temporal():
+        return raw.cast(TIME, strict=False)
+    if kind == Cell.NUMBER and raw.dtype == pl.Duration:
+        return raw.dt.total_microseconds() / 1e6
+    if not (is_number and (kind in NUMERIC_CELLS or kind == Cell.PROTOCOL)) and (
+        not isinstance(raw.dtype, pl.Categorical) or kind in NUMERIC_CELLS
+    ):
+        raw = raw.cast(pl.String, strict=False)
+    match kind:
+        case Cell.TEXT | Cell.SYMBOL:
+            return raw.cast(DTYPES[kind])
+        case Cell.ADDRESS:
+            return parse_addresses(raw)
+        case Cell.BOOLEAN:
+            return by_symbol(raw, lambda text: _TRUTH.get(text.lower()), pl.Boolean())
+        case Cell.PROTOCOL if not is_number:
+            return by_symbol(raw, protocol_number, pl.UInt8())
+        case Cell.NUMBER:
+            return raw.cast(pl.Float64) if is_number else _numbers(raw, decimal_comma)
+        case Cell.TIME if is_number:
+            return from_epoch(raw)
+        case Cell.TIME:
+            epochs = from_epoch(_numbers(raw, decimal_comma)) if raw.str.contains(r"^[\d.,eE+]+$").any() else None
+            if epochs is not None and epochs.null_count() == raw.null_count():
+                return epochs
+            times = parse_times(raw, date_order)
+            return times if epochs is None else times.fill_null(epochs)
+        case _:
+            return _whole_numbers(raw, "," if decimal_comma else ".").cast(DTYPES[kind], strict=False)
+
+
+def protocol_number(text: str) -> int | None:
+    digits = text.removesuffix(".0")
+    if digits.isascii() and digits.isdigit() and len(digits) < 4:
+        return int(digits) if int(digits) < 256 else None
+    return PROTOCOL_NUMBERS.get(text.lower())
+
+
+def _numbers(texts: pl.Series, decimal_comma: bool) -> pl.Series:
+    if decimal_comma:
+        grouped = texts.str.contains(r"^-?\d{1,3}(\.\d{3})+(,\d*)?$").fill_null(False)
+        texts = texts.str.replace_all(".", "", literal=True).zip_with(grouped, texts)
+        return texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    numbers = texts.cast(pl.Float64, strict=False)
+    if numbers.null_count() == texts.null_count():
+        return numbers
+    grouped = texts.str.contains(r"^-?\d{1,3}(,\d{3})+(\.\d*)?$").fill_null(False)
+    return texts.str.replace_all(",", "", literal=True).zip_with(grouped, texts).cast(pl.Float64, strict=False)
+
+
+def _whole_numbers(raw: pl.Series, decimal_mark: str) -> pl.Series:
+    """Counts and ports: never negative or fractional."""
+    if raw.dtype == pl.String:
+        numbers = raw.cast(pl.Int64, strict=False)
+        if numbers.null_count() > raw.null_count():
+            # 5.000 is five only where every value has such a tail.
+            if not raw.str.contains(f"[{decimal_mark}]0+$").all():
+                raw = raw.str.replace_all(r"\D", "").zip_with(raw.str.contains(_GROUPED).fill_null(False), raw)
+            return _whole_numbers(raw.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False), ".")
+        raw = numbers
+    if raw.dtype.is_unsigned_integer() or (raw.dtype.is_integer() and not (raw < 0).any()):
+        return raw
+    number = pl.col(raw.name)
+    return raw.to_frame().select(pl.when(number >= 0, number % 1 == 0).then(number)).to_series()
+
+
+def _uses_decimal_comma(rows: Rows) -> bool:
+    kinds = rows.format.fields
+    texts = [
+        column.gather_every(len(column) // _SAMPLE_ROWS + 1)
+        for column in rows.frame
+        if column.dtype == pl.String and kinds.get(column.name) in (Cell.NUMBER, Cell.TIME)
+    ]
+    if not texts:
+        return False
+    sample = pl.concat(texts).str.strip_chars()
+    commas, points = (
+        sample.str.contains(_DECIMAL_MARK.format(mark=mark, other=other)).sum()
+        for mark, other in [(",", r"\."), (r"\.", ",")]
+    )
+    return commas > points or (commas == points and rows.semicolons and sample.str.contains(",").any())

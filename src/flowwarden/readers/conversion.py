@@ -1,0 +1,117 @@
+"""Rows to flows, with an account of each row that does not become one."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import polars as pl
+
+from flowwarden.errors import FlowwardenError
+from flowwarden.flows.schema import METER, PROBLEM, FlowBatch, conform
+from flowwarden.flows.tally import LOCATED_ROWS_LIMIT, Tally
+from flowwarden.readers.cells import typed_fields
+from flowwarden.readers.format import FILE, LINE, SKIP, ReadOptions, Rows
+
+_problem = pl.col(PROBLEM)
+_is_bad = _problem.is_not_null()
+
+
+class Conversion:
+    def __init__(self, names: list[str], options: ReadOptions, tally: Tally, keep_bad_rows: bool) -> None:
+        self._names = names
+        self._date_order = options.date_order
+        self._since, self._until = (
+            parse_moment(options.since, "--since"),
+            parse_moment(options.until, "--until"),
+        )
+        self._tally = tally
+        self._keep_bad_rows = keep_bad_rows
+        self._judged: set[int] = set()
+        self.refused: set[int] = set()
+
+    def convert(self, rows: Rows) -> pl.DataFrame:
+        """Flows, or one-way records. `rows` may come from several files."""
+        typed = typed_fields(rows, self._date_order)
+        frame = rows.format.convert(typed.drop(FILE, LINE, PROBLEM), rows.meter)
+        missing = [pl.when(pl.col(name).is_null()).then(pl.lit(f"no {name}")) for name in rows.format.needs]
+        converters = [_problem] if PROBLEM in frame.columns else []
+        frame = frame.with_columns(typed[FILE], typed[LINE], pl.coalesce(typed[PROBLEM], *converters, *missing))
+        if SKIP in frame.columns:
+            frame = frame.with_columns(pl.when(pl.col(SKIP).is_null()).then(_problem))
+        frame = self._without_refused_files(frame)
+        self._tally.records += len(frame)
+        self._tally.lacking |= rows.format.lacks(set(rows.frame.columns))
+        self._count_bad_rows(frame)
+        if SKIP in frame.columns and frame[SKIP].null_count() < len(frame):
+            self._tally.skipped.update(dict(frame[SKIP].drop_nulls().value_counts().iter_rows()))
+            frame = frame.with_columns(pl.coalesce(PROBLEM, pl.col(SKIP).cast(pl.String)))
+        if frame[PROBLEM].null_count() == len(frame):
+            frame = frame.drop(PROBLEM)
+        elif self._keep_bad_rows and not rows.format.one_way:
+            place = pl.lit(pl.Series(self._names)).gather(pl.col(FILE))
+            frame = frame.with_columns(pl.format("{}, line {}: {}", place, LINE, PROBLEM).alias(PROBLEM))
+        else:
+            frame = frame.filter(~_is_bad).drop(PROBLEM)
+        return self.in_range(self._with_sound_ends(frame.drop(FILE, LINE, SKIP, strict=False)))
+
+    def _without_refused_files(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """A file is judged on its first block: if most of that is bad, we have misunderstood it."""
+        files = frame[FILE].unique()
+        if frame[PROBLEM].null_count() < len(frame):
+            shares = frame.group_by(FILE, maintain_order=True).agg(
+                _is_bad.sum().alias("bad"), pl.len(), pl.col(LINE, PROBLEM).filter(_is_bad).first()
+            )
+            for file, bad, total, line, problem in shares.filter(pl.col("bad") * 2 > pl.col("len")).iter_rows():
+                if file not in self._judged:
+                    self.refused.add(file)
+                    self._tally.unreadable.append(
+                        f"{self._names[file]}: {bad:,} of {total:,} rows are bad, so the file is refused; "
+                        f"line {line}: {problem}"
+                    )
+        self._judged.update(files)
+        return frame.filter(~pl.col(FILE).is_in(list(self.refused))) if self.refused else frame
+
+    def _count_bad_rows(self, frame: pl.DataFrame) -> None:
+        if frame[PROBLEM].null_count() == len(frame):
+            return
+        bad = frame.filter(_is_bad)
+        self._tally.bad_rows.update(dict(bad[PROBLEM].str.extract("^([^:]*)").value_counts().iter_rows()))
+        for file, line, problem in bad.select(FILE, LINE, PROBLEM).head(LOCATED_ROWS_LIMIT).iter_rows():
+            self._tally.locate(f"{self._names[file]}, line {line}: {problem}")
+
+    def _with_sound_ends(self, frame: pl.DataFrame) -> pl.DataFrame:
+        if "end" not in frame.columns or not (backwards := (frame["end"] < frame["start"]).sum()):
+            return frame
+        self._tally.repaired["rows that ended before they began"] += int(backwards)
+        return frame.with_columns(end=pl.max_horizontal("start", "end"))
+
+    def in_range(self, frame: pl.DataFrame) -> pl.DataFrame:
+        if not (self._since or self._until) or "start" not in frame.columns:
+            return frame
+        outside = pl.lit(False)
+        if self._since:
+            outside |= pl.col("end") < self._since
+        if self._until:
+            outside |= pl.col("start") >= self._until
+        kept = frame.filter(~outside.fill_null(False))
+        self._tally.skip("records outside the time range", len(frame) - len(kept))
+        return kept
+
+
+def as_batches(flows: pl.DataFrame, meter: str) -> Iterator[FlowBatch]:
+    """Our own output says, row by row, what measured it."""
+    if METER not in flows.columns:
+        yield FlowBatch(conform(flows), meter)
+        return
+    runs = flows.with_columns(pl.col(METER).fill_null(meter)).with_columns(run=pl.col(METER).rle_id())
+    for run in runs.partition_by("run", include_key=False):
+        yield FlowBatch(conform(run.drop(METER)), run[METER][0])
+
+
+def parse_moment(text: str | None, option: str) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise FlowwardenError(f"{option}: {text!r} is no time; write it like 2024-04-20T13:00") from None
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

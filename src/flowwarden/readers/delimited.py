@@ -1,0 +1,238 @@
+"""Delimited text: finding the header and the separator, then reading the rows."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import polars as pl
+
+from flowwarden.flows.schema import PROBLEM
+from flowwarden.flows.tally import Tally
+from flowwarden.readers.blocks import BYTE_ORDER_MARK, line_blocks, numbered_lines
+from flowwarden.readers.format import LINE, NUMERIC_CELLS, Cell, Format, Rows, recognise
+from flowwarden.readers.sources import Stream
+
+MAX_TITLE_LINES = 30
+_MAX_HEAD_LINES = 500
+_SEPARATORS = "\t,;| "
+_ARFF_ATTRIBUTE = re.compile(r"""@attribute\s+(?:'([^']*)'|"([^"]*)"|(\S+))""", re.IGNORECASE)
+_MAX_LAYOUTS_IN_A_BLOCK = 8
+_NO_PROBLEM = pl.lit(None, pl.String).alias(PROBLEM)
+
+
+@dataclass(frozen=True)
+class Layout:
+    format: Format
+    header: tuple[str, ...]
+    separator: str
+    lines_above: int = 0
+    comment_mark: str = "#"
+
+
+def split_cells(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        return line.replace('"', "").split()
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
+    except csv.Error:
+        return []
+
+
+def head_lines(head: bytes) -> list[str]:
+    text = head.removeprefix(BYTE_ORDER_MARK).decode(errors="replace")
+    return [line.rstrip("\r") for line in text.split("\n", _MAX_HEAD_LINES)[:_MAX_HEAD_LINES]]
+
+
+def find_layout(lines: list[str], formats: tuple[Format, ...]) -> Layout | None:
+    attributes: list[str] = []
+    for number, line in enumerate(lines):
+        if attribute := _ARFF_ATTRIBUTE.match(line):
+            attributes.append(attribute.group(attribute.lastindex or 0))
+        elif line.strip().lower() == "@data":
+            known = recognise(attributes, formats)
+            return Layout(known, tuple(attributes), ",", number + 1, "%") if known else None
+        elif layout := _as_header(line, formats):
+            return replace(layout, lines_above=number + 1)
+        elif layout := _as_first_row(line, formats):
+            return replace(layout, lines_above=number)
+        elif line.startswith("#fields") or (number >= MAX_TITLE_LINES and line.strip()[:1] not in "%@"):
+            return None
+    return None
+
+
+@lru_cache(maxsize=256)
+def _as_header(line: str, formats: tuple[Format, ...]) -> Layout | None:
+    names = re.sub(r"^\"?#(fields\"?[\t,;| ]| *)", "", line, flags=re.IGNORECASE)
+    for separator in _SEPARATORS:
+        if separator in names and (known := recognise(header := split_cells(names, separator), formats)):
+            return Layout(known, tuple(header), separator)
+    return None
+
+
+def _as_first_row(line: str, formats: Sequence[Format]) -> Layout | None:
+    for separator in _SEPARATORS:
+        cells = split_cells(line, separator) if separator in line else []
+        for known in formats:
+            if cells and known.headerless and (header := known.headerless(cells)):
+                return Layout(known, tuple(header), separator)
+    return None
+
+
+class DelimitedReader:
+    def __init__(self, layout: Layout, formats: tuple[Format, ...], tally: Tally, address_symbols: pl.DataType) -> None:
+        self._layout = layout
+        self._formats = formats
+        self._tally = tally
+        self._address_symbols = address_symbols
+        self._next_line = 1
+
+    def read(self, stream: Stream) -> Iterator[Rows]:
+        to_skip = self._layout.lines_above
+        for block in line_blocks(stream):
+            start = 0
+            while start < len(block) and (to_skip or block.startswith(b"#", start)):
+                start = block.index(b"\n", start) + 1
+                if not to_skip and b"#fields" in block[:start].rsplit(b"\n", 2)[-2][:8]:
+                    start = block.rfind(b"\n", 0, start - 1) + 1
+                    break
+                to_skip, self._next_line = max(to_skip - 1, 0), self._next_line + 1
+            last_line = block.rfind(b"\n", 0, -1) + 1
+            is_closed = last_line >= start and block.startswith(b"#close", last_line)
+            if body := block[start : last_line if is_closed else None]:
+                tidy = self._read_tidy(body)
+                yield from [tidy] if tidy else self._read_untidy(body)
+            self._next_line += is_closed
+
+    def _rows(self, frame: pl.DataFrame, layout: Layout) -> Rows:
+        return Rows(frame, layout.format, layout.format.meter(layout.header), layout.separator == ";")
+
+    def _read_tidy(self, block: bytes) -> Rows | None:
+        """The quick way, for a block in which every line is a whole, well-typed row."""
+        layout = self._layout
+        width, fields = len(layout.header), layout.format.fields_of(layout.header)
+        sample = split_cells(block[: block.index(b"\n")].decode(errors="replace").rstrip("\r"), layout.separator)
+        if len(sample) != width or block.startswith(layout.comment_mark.encode()):
+            return None
+        dtypes = {at: self._guess_dtype(layout.format.fields[name], sample[at]) for name, at in fields.items()}
+        if not any(dtype.is_numeric() for dtype in dtypes.values()):
+            return None  # nothing would tell a repeated header from a row
+        # The last column shows short rows by being null, so a dash must not make it so.
+        markers = {str(at): "-" for at in dtypes if at < width - 1}
+        try:
+            frame = _read_csv(block, layout, {width - 1: pl.Categorical(), **dtypes}, markers)
+        except pl.exceptions.PolarsError:
+            return None
+        if frame[str(width - 1)].has_nulls() and block.count(layout.separator.encode()) != len(frame) * (width - 1):
+            return None
+        if frame[str(width)].null_count() < len(frame) or (frame[str(width - 1)].has_nulls() and _has_empty_row(frame)):
+            return None
+        named = frame.select(*(pl.col(str(at)).alias(name) for name, at in fields.items()), _NO_PROBLEM)
+        numbered = named.with_row_index(LINE, self._next_line)
+        self._next_line += len(frame)
+        return self._rows(numbered, layout)
+
+    def _guess_dtype(self, kind: Cell, sample: str) -> pl.DataType:
+        is_number = re.fullmatch(r"-?[\d.]*(e[-+]?\d+)?|nan|-?inf(inity)?", sample, re.IGNORECASE)
+        if kind in (Cell.PORT, Cell.COUNT) and is_number:
+            return pl.Float64() if "." in sample else pl.Int64()
+        if kind in (Cell.TIME, Cell.PROTOCOL) and sample.isdigit():
+            return pl.Int64()
+        # Between semicolons, 1.234 may be a thousand and more.
+        if kind in NUMERIC_CELLS and is_number and self._layout.separator != ";":
+            return pl.Float64()
+        if kind in NUMERIC_CELLS or kind == Cell.TEXT:
+            return pl.String()
+        return self._address_symbols if kind == Cell.ADDRESS else pl.Categorical()
+
+    def _read_untidy(self, block: bytes) -> Iterator[Rows]:
+        """Line by line. Joined files bring new headers, which apply from there on."""
+        lines = numbered_lines(block, self._next_line).with_columns(pl.col("text").str.strip_chars("\r\ufeff"))
+        self._next_line += len(lines)
+        # A header has no cell that is a number.
+        wordy = lines.filter(~pl.col("text").str.contains(r"(^|[\t,;| \"])-?\d[\d.]*([\t,;| \"]|$)"))
+        candidates = wordy.filter(pl.col("text").str.count_matches(r"[\t,;| ]+\W*\w") >= 2)["text"]
+        headers = {text: _as_header(text, self._formats) for text in candidates.unique(maintain_order=True)[:256]}
+        found = wordy.filter(pl.col("text").is_in([text for text, layout in headers.items() if layout]))
+        self._tally.skip("repeated header lines", len(found))
+        lines = lines.filter(~pl.col(LINE).is_in(found[LINE].implode()))
+        for number, text in found.filter(pl.col("text").ne_missing(pl.col("text").shift())).iter_rows():
+            if (layout := headers[text]) and layout.header != self._layout.header:
+                yield from self._read_lines(lines.filter(pl.col(LINE) < number))
+                lines, self._layout = lines.filter(pl.col(LINE) > number), layout
+        yield from self._read_lines(lines)
+
+    def _read_lines(self, lines: pl.DataFrame) -> Iterator[Rows]:
+        layout, text = self._layout, pl.col("text")
+        separator = pl.escape_regex(layout.separator)
+        empty = text.str.contains(rf"^[\s\"\x1a{separator}]*$")
+        remark = text.str.contains(f'^"?{layout.comment_mark}|{layout.format.footer or "^$"}')
+        rows = lines.filter(~empty & ~remark)
+        self._tally.skip("empty lines", lines.select(empty.sum()).item())
+        if layout.separator == " ":
+            rows = rows.with_columns(text.str.strip_chars().str.replace_all(r"\s+", " "))
+        elif layout.comment_mark == "%":
+            rows = rows.with_columns(text.str.replace_all("'", '"', literal=True))
+        cell = rf' *"(?:[^"]|"")*" *|[^"{separator}]*'
+        unquoted = text.str.replace_all('"[^"]*"', "q")
+        rows = rows.with_columns(
+            quoted_well=~text.str.contains('"', literal=True)
+            | text.str.contains(rf"^(?:{cell})(?:{separator}(?:{cell}))*$"),
+            cells=unquoted.str.count_matches(separator) + 1,
+            filled=unquoted.str.strip_chars_end(layout.separator + " ").str.count_matches(separator) + 1,
+        )
+        parts = [self._split(rows, layout)]
+        if layout.format.mixed_layouts:
+            for other in self._other_layouts(rows, layout):
+                taken = rows.filter(pl.col("cells") == len(other.header))
+                parts[0] = parts[0].filter(~pl.col(LINE).is_in(taken[LINE].implode()))
+                yield self._rows(self._split(taken, other), other)
+        if len(parts[0]):
+            yield self._rows(parts[0], layout)
+
+    def _other_layouts(self, rows: pl.DataFrame, layout: Layout) -> Iterator[Layout]:
+        others = rows.filter(pl.col("cells") != len(layout.header)).unique("cells", keep="first", maintain_order=True)
+        for text in others["text"].head(_MAX_LAYOUTS_IN_A_BLOCK):
+            if (other := _as_first_row(text, [layout.format])) and other.separator == layout.separator:
+                yield other
+
+    def _split(self, rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+        """Every row comes out, as nulls and a problem if it has the wrong shape."""
+        width, fields = len(layout.header), layout.format.fields_of(layout.header)
+        named_width = max(at for at, name in enumerate(layout.header) if name) + 1
+        problem = (
+            pl.when(~pl.col("quoted_well"))
+            .then(pl.lit("a stray quotation mark"))
+            .when((pl.col("cells") < named_width) | (pl.col("filled") > width))
+            .then(pl.format(f"wrong number of cells: {{}} instead of {width}", "cells"))
+        )
+        rows = rows.with_columns(problem.alias(PROBLEM))
+        kept = pl.when(pl.col(PROBLEM).is_null()).then("text").otherwise(pl.lit(layout.separator))
+        tight = kept.str.replace_all(rf'(^|{pl.escape_regex(layout.separator)}) +"', '$1"')
+        block = (rows.select(tight.str.join("\n")).item() + "\n").encode()
+        frame = _read_csv(block, layout, {at: pl.String() for at in fields.values()}, {})
+        named = frame.head(len(rows)).select(pl.col(str(at)).alias(name) for name, at in fields.items())
+        return named.hstack(rows.select(LINE, PROBLEM))
+
+
+def _has_empty_row(frame: pl.DataFrame) -> bool:
+    return frame.select(pl.all_horizontal(pl.all().is_null()).any()).item()
+
+
+def _read_csv(block: bytes, layout: Layout, dtypes: dict[int, pl.DataType], markers: dict[str, str]) -> pl.DataFrame:
+    """Columns are named by position. One more than the header has catches rows that are too long."""
+    width = len(layout.header)
+    schema = {str(at): dtypes.get(at, pl.String()) for at in range(width + 1)}
+    return pl.read_csv(
+        block,
+        has_header=False,
+        separator=layout.separator,
+        schema=schema,
+        columns=sorted([*dtypes, width]),
+        null_values=markers or None,
+        missing_columns="insert",
+        extra_columns="ignore",
+        truncate_ragged_lines=True,
+        encoding="utf8-lossy",
+    )

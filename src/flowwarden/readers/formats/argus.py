@@ -1,0 +1,130 @@
+"""Argus records, as its `ra` client prints them."""
+
+import socket
+from typing import Any
+
+import polars as pl
+
+from flowwarden.flows.outcome import (
+    ACK,
+    FIN,
+    PSH,
+    RST,
+    SYN,
+    header_bytes,
+    ip_header_bytes,
+    is_icmp,
+    outcome_from_flags,
+)
+from flowwarden.flows.schema import TCP
+from flowwarden.readers.cells import protocol_number
+from flowwarden.readers.format import SKIP, Cell, Format, after, by_symbol, field_or_null, has_all
+
+_FIELDS = {
+    **dict.fromkeys(["StartTime", "LastTime"], Cell.TIME),
+    "Dur": Cell.NUMBER,
+    **dict.fromkeys(["SrcAddr", "DstAddr"], Cell.ADDRESS),
+    **dict.fromkeys(["Proto", "Sport", "Dport", "Dir", "State", "Label"], Cell.SYMBOL),
+    **dict.fromkeys(["TotPkts", "SrcPkts", "DstPkts", "TotBytes", "SrcBytes", "DstBytes"], Cell.COUNT),
+}
+_NOT_IP = ["man", "arp", "rarp", "llc", "ipx/spx", "lldp", "decr", "loop", "eapol", "isis", "well", "unkn"]
+# Argus names these for what rides on UDP.
+_ON_UDP = {"rtp": 17, "rtcp": 17, "udt": 17}
+_LETTERS = {"F": FIN, "S": SYN, "R": RST, "P": PSH, "A": ACK}
+# Without `-Z b`, the state is a word. These are the flags that each implies.
+_WORDS = {
+    "REQ": "S_",
+    "INT": "S_",
+    "ACC": "S_SA",
+    "CON": "SA_SA",
+    "FIN": "FSA_FSA",
+    "CLO": "FSA_FSA",
+    "RST": "S_R",
+}
+_ETHERNET_HEADER_BYTES = 14
+
+
+def _port(text: str) -> int | None:
+    try:
+        port = int(text.removesuffix(".0"), 16 if text.lower().startswith("0x") else 10)
+    except ValueError:
+        try:
+            port = socket.getservbyname(text)
+        except (OSError, ValueError):
+            return None
+    return port if 0 <= port < 2**16 else None
+
+
+def _flags(state: str) -> int | None:
+    sent, underscore, received = _WORDS.get(state.upper(), state.upper()).partition("_")
+    one_way = [sum(_LETTERS.get(letter, 0) for letter in set(letters)) for letters in (sent, received)]
+    return one_way[0] | one_way[1] << 8 if underscore else None
+
+
+def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
+    field = field_or_null(frame, _FIELDS)
+    symbols = frame.select(field(name).alias(name) for name in ("Proto", "Sport", "Dport", "State", "Dir"))
+    not_ip = by_symbol(symbols["Proto"], lambda name: name.lower() in _NOT_IP, pl.Boolean())
+    sent_bytes, total_packets = field("SrcBytes"), field("TotPkts")
+    received_bytes = pl.coalesce(field("DstBytes"), field("TotBytes") - sent_bytes)
+    sent = pl.coalesce(
+        field("SrcPkts"), total_packets - field("DstPkts"), pl.when(received_bytes == 0).then(total_packets)
+    )
+    received = pl.coalesce(field("DstPkts"), total_packets - sent)
+    flows = frame.select(
+        pl.when(not_ip).then(pl.lit("Argus records that are not IP")).alias(SKIP),
+        start="StartTime",
+        end=pl.coalesce(field("LastTime"), after(pl.col("StartTime"), field("Dur"))),
+        src_ip="SrcAddr",
+        dst_ip="DstAddr",
+        src_port=by_symbol(symbols["Sport"], _port, pl.UInt16()),
+        dst_port=by_symbol(symbols["Dport"], _port, pl.UInt16()),
+        protocol=by_symbol(symbols["Proto"], lambda name: _ON_UDP.get(name.lower(), protocol_number(name)), pl.UInt8()),
+        src_packets=sent,
+        dst_packets=received,
+        src_bytes=sent_bytes,
+        dst_bytes=received_bytes,
+        total_packets=total_packets,
+        flags=by_symbol(symbols["State"], _flags, pl.UInt16()),
+        worded=by_symbol(symbols["State"], lambda state: "_" not in state, pl.Boolean()),
+        unsure=by_symbol(symbols["Dir"], lambda arrow: "?" in arrow, pl.Boolean()),
+        **({"label": pl.col("Label")} if "Label" in frame.columns else {}),
+    )
+    return (
+        flows.with_columns(**_sizes(), outcome=_outcome())
+        .with_columns(pl.when(is_icmp).then(0).otherwise(pl.col("src_port", "dst_port")).name.keep())
+        .drop("total_packets", "flags", "worded", "unsure")
+    )
+
+
+def _sizes() -> dict[str, pl.Expr]:
+    """Argus counts whole frames. Where it gives only the total of packets, each side is taken to have half."""
+    sizes = {}
+    for side in ("src", "dst"):
+        packets = pl.coalesce(f"{side}_packets", pl.col("total_packets") // 2)
+        ip_bytes = (pl.col(f"{side}_bytes") - _ETHERNET_HEADER_BYTES * packets).clip(0)
+        sizes[f"{side}_bytes"] = ip_bytes
+        payload_bytes = (ip_bytes - header_bytes(packets, ip_header_bytes(pl.col("src_ip")))).clip(0)
+        pushed = (pl.col("flags") // (1 if side == "src" else 256)) & PSH != 0
+        silent = (pl.col("protocol") == TCP) & ~pl.col("worded") & ~pushed
+        sizes[f"{side}_payload_bytes"] = pl.when(silent).then(0).otherwise(payload_bytes)
+    return sizes
+
+
+def _outcome() -> pl.Expr:
+    replied = pl.coalesce(pl.col("dst_bytes") > 0, pl.col("dst_packets") > 0)
+    # The word RST stands for a refusal, and also for a session that ended in a reset.
+    long_session = pl.col("worded") & (pl.col("total_packets") > 6) & replied
+    sent: Any = pl.when(pl.col("worded") & pl.col("unsure")).then(ACK).when(long_session).then(SYN | ACK)
+    sent = sent.otherwise(pl.col("flags") % 256)
+    # For ICMP the source port holds the code and, in its low byte, the type.
+    seen = outcome_from_flags(sent, pl.col("flags") // 256, replied, icmp_type=pl.col("src_port") % 256)
+    return pl.when((pl.col("protocol") != TCP) | pl.col("flags").is_not_null()).then(seen)
+
+
+ARGUS = Format(
+    name="argus",
+    fields=_FIELDS,
+    recognises=has_all("StartTime", "Proto", "SrcAddr", "DstAddr"),
+    convert=_convert,
+)

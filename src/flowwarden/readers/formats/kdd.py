@@ -1,0 +1,45 @@
+"""KDD Cup 99 and NSL-KDD."""
+
+import polars as pl
+
+from flowwarden.flows.kdd import KDD, KDD_COLUMNS, KDD_SYMBOLS
+from flowwarden.flows.schema import PROTOCOL_NUMBERS
+from flowwarden.readers.format import Cell, Format, by_symbol
+
+_FIELDS = {name: Cell.SYMBOL if name in KDD_SYMBOLS else Cell.NUMBER for name in KDD_COLUMNS} | {"label": Cell.SYMBOL}
+_ONLY_IN_KDD = set(KDD_COLUMNS) - {"duration", "service", "flag", "src_bytes", "dst_bytes", "count"}
+
+
+def _layout(cells: list[str]) -> list[str] | None:
+    """The 41 columns; perhaps a row number before them, and the label and the difficulty after."""
+    kinds = [cell.lower() in ("tcp", "udp", "icmp") for cell in cells[1:3]]
+    if not any(kinds):
+        return None
+    names = ["row"] * kinds.index(True) + list(KDD_COLUMNS)
+    extra = cells[len(names) :]
+    if len(cells) < len(names) or len([cell for cell in extra if cell]) > 2:
+        return None
+    only_difficulty = len(extra) == 1 and extra[0].isdigit() and int(extra[0][:4]) > 1
+    return names + (["difficulty"] if only_difficulty else ["label", "difficulty"][: len([c for c in extra if c])])
+
+
+def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
+    columns = [column for column in frame if column.name in _FIELDS]
+    flows = pl.DataFrame(column.alias(KDD_COLUMNS.get(column.name, column.name)) for column in columns)
+    if "protocol_type" not in frame.columns:
+        return flows
+    numbers = by_symbol(frame["protocol_type"], lambda name: PROTOCOL_NUMBERS.get(name.lower()), pl.UInt8())
+    return flows.with_columns(protocol=numbers)
+
+
+KDD_TABLE = Format(
+    name="kdd",
+    fields=_FIELDS,
+    recognises=lambda fields: len(fields & _ONLY_IN_KDD) >= 3,
+    convert=_convert,
+    aliases=dict.fromkeys(["class", "attack", "attack type", "labels", "outcome", "target", "xattack"], "label"),
+    headerless=_layout,
+    meter=lambda header: KDD,
+    needs=(),
+    lacks=lambda fields: {"addresses"},
+)

@@ -1,0 +1,107 @@
+"""What `flowwarden flows` writes, and any other table whose columns the configuration maps to ours."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import polars as pl
+
+from flowwarden.errors import FlowwardenError
+from flowwarden.flows.kdd import KDD_COLUMNS, KDD_SYMBOLS
+from flowwarden.flows.outcome import outcome_from_counts
+from flowwarden.flows.schema import COMMON_COLUMNS, METER, OPTIONAL_COLUMNS, OUTCOME, PROBLEM
+from flowwarden.flows.statistics import STATISTIC_UNITS
+from flowwarden.readers.format import (
+    DTYPES,
+    Cell,
+    Format,
+    after,
+    by_symbol,
+    field_or_null,
+    has_all,
+    plain_name,
+)
+
+_CELL_OF = {dtype: kind for kind, dtype in DTYPES.items()}
+_FIELDS = {
+    **{name: _CELL_OF.get(dtype, Cell.SYMBOL) for name, dtype in (COMMON_COLUMNS | OPTIONAL_COLUMNS).items()},
+    "tunnel_id": Cell.COUNT,
+    METER: Cell.SYMBOL,
+    **dict.fromkeys(STATISTIC_UNITS, Cell.NUMBER),
+    **{name: Cell.SYMBOL if name in KDD_SYMBOLS else Cell.NUMBER for name in KDD_COLUMNS.values()},
+}
+# What other tables may have in place of ours. With `packets` or `bytes`, a row is one direction.
+_MAPPED_ONLY = {
+    "duration_s": Cell.NUMBER,
+    "packets": Cell.COUNT,
+    "bytes": Cell.COUNT,
+    "tcp_flags": Cell.COUNT,
+}
+_MAPPABLE = {name: _FIELDS[name] for name in (*COMMON_COLUMNS, *OPTIONAL_COLUMNS)} | _MAPPED_ONLY
+
+
+def _common(frame: pl.DataFrame, fields: Mapping[str, Cell]) -> pl.DataFrame:
+    field = field_or_null(frame, fields)
+    flows = frame.select(pl.col([name for name in frame.columns if name in fields]))
+    flows = flows.with_columns(field(name).alias(name) for name in COMMON_COLUMNS if name not in flows.columns)
+    duration_s = field("duration_s") if "duration_s" in frame.columns else pl.lit(0.0)
+    return flows.with_columns(end=pl.coalesce("end", after(pl.col("start"), duration_s))).drop(
+        "duration_s", strict=False
+    )
+
+
+def _convert_flows(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
+    flows = _common(frame, _FIELDS | {"duration_s": Cell.NUMBER})
+    if METER in flows.columns and flows[METER].null_count() == len(flows):
+        flows = flows.drop(METER)
+    if "outcome" not in frame.columns:
+        return flows.with_columns(outcome=pl.when(pl.col("dst_packets").is_not_null()).then(outcome_from_counts()))
+    names = set(OUTCOME.categories)
+    outcomes = by_symbol(flows["outcome"], lambda name: name.lower() if name.lower() in names else None, pl.String())
+    unknown = pl.when(pl.lit(outcomes).is_null() & pl.col("outcome").is_not_null())
+    problem = unknown.then(pl.format("unreadable outcome: '{}'", pl.col("outcome").cast(pl.String).str.slice(0, 40)))
+    return flows.with_columns(problem.alias(PROBLEM), outcome=outcomes.cast(OUTCOME))
+
+
+def _convert_records(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
+    field = field_or_null(frame, _MAPPABLE)
+    records = _common(frame, _MAPPABLE).with_columns(packets=field("packets"), bytes=field("bytes"))
+    if "tcp_flags" in frame.columns:
+        records = records.with_columns(flags=(pl.col("tcp_flags") % 256).cast(pl.UInt8))
+    kept = "start end src_ip src_port dst_ip dst_port protocol packets bytes flags label".split()
+    return records.select(name for name in records.columns if name in kept or name.endswith("_id"))
+
+
+OWN = Format(
+    name="flowwarden",
+    fields=_FIELDS,
+    recognises=lambda fields: (
+        has_all("start", "src_ip", "dst_ip", "src_port", "dst_port", "protocol")(fields)
+        and bool(fields & {"src_packets", "src_bytes", "outcome"})
+    ),
+    convert=_convert_flows,
+    sparse_fields=["src_port", "dst_port", "outcome"],
+    needs=(),
+)
+
+
+def mapped(columns: Mapping[str, str]) -> Format:
+    """`columns` gives, for each of our names, what the table calls it."""
+    if unknown := sorted(set(columns) - set(_MAPPABLE)):
+        raise FlowwardenError(f"input.columns: {unknown[0]!r} is no column; choose from {', '.join(_MAPPABLE)}")
+    if missing := [name for name in ("start", "src_ip", "dst_ip") if name not in columns]:
+        raise FlowwardenError(f"input.columns: map {' and '.join(missing)} too")
+    one_way = bool({"packets", "bytes"} & set(columns))
+    theirs = {plain_name(spelling) for spelling in columns.values()}
+    return replace(
+        OWN,
+        name="mapped",
+        fields={name: _MAPPABLE[name] for name in columns},
+        recognises=has_all(*columns),
+        convert=_convert_records if one_way else _convert_flows,
+        aliases={spelling: name for name, spelling in columns.items()},
+        name_key=lambda name: plain_name(name) if plain_name(name) in theirs else f"ours {name}",
+        sparse_fields=(),
+        one_way=one_way,
+        needs=("start", "src_ip", "dst_ip"),
+        lacks=lambda fields: {"flags"},
+    )

@@ -1,0 +1,99 @@
+"""Objects under an S3 prefix."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import IO, Any
+
+from flowwarden.errors import FlowwardenError, import_extra
+from flowwarden.readers.sources import Source, is_hidden
+
+_ATTEMPTS = 5
+# AWS files a record under the day of its delivery, which may be the next.
+_DELIVERY_SLACK = timedelta(hours=2)
+_DAY_IN_KEY = re.compile(r"(?:^|/)(?:year=)?(\d{4})/(?:month=)?(\d\d)/(?:day=)?(\d\d)/")
+
+
+def aws_client(service: str, endpoint: str | None = None, region: str | None = None) -> Any:
+    boto3 = import_extra("boto3", "aws", "AWS")
+    from botocore.config import Config
+
+    config = Config(retries={"total_max_attempts": _ATTEMPTS, "mode": "standard"}, connect_timeout=5)
+    with aws_errors(service):
+        return boto3.session.Session().client(service, endpoint_url=endpoint, region_name=region, config=config)
+
+
+@contextmanager
+def aws_errors(place: str, kind: type[Exception] = FlowwardenError) -> Iterator[None]:
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        yield
+    except (BotoCoreError, ClientError) as error:
+        raise kind(f"{place}: {str(error).splitlines()[0]}") from error
+
+
+def split_url(url: str) -> tuple[str, str]:
+    bucket, _, key = url.removeprefix("s3://").partition("/")
+    return bucket, key
+
+
+def list_objects(client: Any, url: str, since: datetime | None, until: datetime | None) -> Iterator[Source]:
+    bucket, prefix = split_url(url)
+    with aws_errors(url):
+        for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
+            for key in (entry["Key"] for entry in page.get("Contents", [])):
+                source = Source(f"s3://{bucket}/{key}", partial(_open, client, bucket, key), key != prefix, False)
+                if key == prefix and not key.endswith("/"):
+                    yield source
+                    return  # an object was named, not everything that begins like it
+                hidden = any(map(is_hidden, key[prefix.rfind("/") + 1 :].split("/")))
+                if not key.endswith("/") and not hidden and _may_overlap(key, since, until):
+                    yield source
+
+
+def _may_overlap(key: str, since: datetime | None, until: datetime | None) -> bool:
+    try:
+        year, month, day = map(int, _DAY_IN_KEY.findall(key)[-1])
+        midnight = datetime(year, month, day, tzinfo=UTC)
+    except (IndexError, ValueError):
+        return True
+    too_early = since and midnight + timedelta(days=1) + _DELIVERY_SLACK < since
+    return not (too_early or (until and midnight - _DELIVERY_SLACK > until))
+
+
+def _open(client: Any, bucket: str, key: str) -> IO[bytes]:
+    return _Download(client, bucket, key)  # type: ignore[return-value]
+
+
+class _Download:
+    """An object's bytes. A dropped connection resumes where it broke, on the same version of the object."""
+
+    def __init__(self, client: Any, bucket: str, key: str) -> None:
+        self._get = partial(client.get_object, Bucket=bucket, Key=key)
+        with aws_errors("S3", OSError):
+            reply = self._get()
+        self._body, self._version, self._position = reply["Body"], reply["ETag"], 0
+
+    def read(self, size: int) -> bytes:
+        from botocore.exceptions import BotoCoreError
+
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return self._read(size)
+            except BotoCoreError:
+                self._body = self._get(Range=f"bytes={self._position}-", IfMatch=self._version)["Body"]
+        return self._read(size)
+
+    def _read(self, size: int) -> bytes:
+        data = self._body.read(size)
+        self._position += len(data)
+        return data
+
+    def __enter__(self) -> "_Download":
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self._body.close()

@@ -1,0 +1,209 @@
+"""From what the user named to streams of plain bytes: folders, globs, archives and compression."""
+
+import glob
+import io
+import os
+import sys
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from flowwarden.errors import FlowwardenError, UnreadableError
+
+HEAD_BYTES = 2**16
+MAX_NESTING = 4
+# Flow logs shrink 5 to 50 times. Past the allowance, more than this ratio is a decompression bomb.
+MAX_EXPANSION, EXPANSION_ALLOWANCE_BYTES = 500, 2**28
+_READ_BYTES = 2**20
+_GZIP_WINDOW = 31
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    open: Callable[[], IO[bytes]]
+    # Found in a folder or archive, where unrelated files are to be expected.
+    discovered: bool = False
+    reopens: bool = True
+
+
+class Stream(io.RawIOBase):
+    """Bytes whose start can be looked at first. A failure reads as the end, and is kept for `check`."""
+
+    def __init__(self, read: Callable[[int], bytes], origin: "Stream | None" = None) -> None:
+        self._read_more = read
+        self._origin = origin
+        self._failure: str | None = None
+        self._ahead = b""
+        self.bytes_read = 0
+        self.readinto_directly: Callable[[Any], int] | None = None
+        self.head = self._ahead = self.take(HEAD_BYTES)
+
+    @property
+    def failure(self) -> str | None:
+        return (self._origin and self._origin.failure) or self._failure
+
+    def check(self) -> None:
+        if self.failure:
+            raise UnreadableError(self.failure)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self.readinto_directly and not self._ahead:
+            return self.readinto_directly(buffer)
+        data = self._next(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    readinto1 = readinto
+
+    def take(self, size: int) -> bytes:
+        """`size` bytes, or fewer at the end."""
+        parts = []
+        while size and (data := self._next(size)):
+            parts.append(data)
+            size -= len(data)
+        return b"".join(parts)
+
+    def _next(self, size: int) -> bytes:
+        if self._ahead:
+            data, self._ahead = self._ahead[:size], self._ahead[size:]
+            return data
+        if self._failure:
+            return b""
+        try:
+            data = self._read_more(min(size, _READ_BYTES) if self._origin else size)
+        except EOFError:
+            self._failure = "cut off: the compressed data ends early"
+            return b""
+        except Exception as error:  # each decompressor and client has its own kinds
+            self._failure = str(error) if isinstance(error, FlowwardenError) else f"damaged: {error}"
+            return b""
+        self.bytes_read += len(data)
+        if self.bytes_read > EXPANSION_ALLOWANCE_BYTES + MAX_EXPANSION * self._stored_bytes():
+            self._failure = f"expands more than {MAX_EXPANSION} times, which is the limit; unpack it first"
+        return data
+
+    def _stored_bytes(self) -> int:
+        return self._origin._stored_bytes() if self._origin else self.bytes_read
+
+
+def stream_of(pieces: Iterable[bytes], origin: Stream) -> Stream:
+    """Bytes made from those of `origin`."""
+    iterator, current = iter(pieces), io.BytesIO()
+
+    def read(size: int) -> bytes:
+        nonlocal current
+        while not (data := current.read(size)):
+            if (piece := next(iterator, None)) is None:
+                break
+            current = io.BytesIO(piece)
+        return data
+
+    return Stream(read, origin)
+
+
+def decompressed(stream: Stream) -> Stream:
+    for _ in range(MAX_NESTING + 1):
+        # A step of either size cannot become more than 64 MiB.
+        if stream.head.startswith(b"\x1f\x8b"):
+            from isal import isal_zlib
+
+            stream = stream_of(_unpack(stream, partial(isal_zlib.decompressobj, _GZIP_WINDOW), 2**16), stream)
+        elif stream.head.startswith(b"\x28\xb5\x2f\xfd"):
+            from zstandard import ZstdDecompressor
+
+            stream = stream_of(_unpack(stream, ZstdDecompressor().decompressobj, 2**11), stream)
+        else:
+            return stream
+    raise UnreadableError(f"compressed more than {MAX_NESTING} times over, which is the limit")
+
+
+def _unpack(stream: Stream, begin_frame: Callable[[], Any], step_bytes: int) -> Iterator[bytes]:
+    """The libraries' file readers either lose what came before a cut, or take a cut file for a whole one."""
+    frame = None
+    while data := stream.take(step_bytes):
+        while data := data if frame else data.lstrip(b"\0"):
+            frame = frame or begin_frame()
+            yield frame.decompress(data)
+            data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
+    if frame:
+        raise EOFError
+
+
+@contextmanager
+def opened(source: Source) -> Iterator[tuple[IO[bytes], Stream]]:
+    """The file as stored, and its plain bytes."""
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(source.open())
+        except (OSError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            raise UnreadableError(f"cannot be opened: {getattr(error, 'strerror', None) or error}") from error
+        stored = Stream(file.read)
+        if isinstance(file, io.BufferedReader):
+            stored.readinto_directly = file.readinto1
+        yield file, decompressed(stored)
+
+
+def archive_members(source: Source, file: IO[bytes]) -> Iterator[Source]:
+    try:
+        archive = zipfile.ZipFile(file)
+    except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError) as error:
+        raise UnreadableError(f"a damaged zip archive: {error}") from error
+    members = sorted(archive.infolist(), key=lambda member: member.filename)
+    unpacked, packed = sum(m.file_size for m in members), file.seek(0, os.SEEK_END)
+    if unpacked > EXPANSION_ALLOWANCE_BYTES + MAX_EXPANSION * packed:
+        raise UnreadableError(f"expands more than {MAX_EXPANSION} times, which is the limit; unpack it first")
+    if any(member.filename == "[Content_Types].xml" for member in members):
+        raise UnreadableError("an Office document; save the sheet as CSV")
+    for member in members:
+        if not member.is_dir() and not any(map(is_hidden, member.filename.split("/"))):
+            name = f"{source.name}/{member.filename}"
+            yield Source(name, partial(archive.open, member), discovered=True, reopens=False)
+
+
+def is_hidden(name: str) -> bool:
+    """Dot files, and markers such as Spark's _SUCCESS."""
+    return name.startswith((".", "_"))
+
+
+def local_sources(name: str) -> list[Source]:
+    if name == "-":
+        return [Source("standard input", lambda: os.fdopen(os.dup(sys.stdin.fileno()), "rb"), reopens=False)]
+    path = Path(name)
+    if path.exists() and not path.is_dir():
+        return [_file_source(path, discovered=False)]
+    matches = [path] if path.is_dir() else sorted(map(Path, glob.glob(name, recursive=True)))  # noqa: PTH207
+    if not matches:
+        raise FlowwardenError(f"{name}: no such file or folder")
+    files = [file for match in matches for file in (_walk(match, set()) if match.is_dir() else [match])]
+    if not files:
+        raise FlowwardenError(f"{name}: holds no files")
+    return [_file_source(file, discovered=True) for file in dict.fromkeys(files)]
+
+
+def _file_source(path: Path, discovered: bool) -> Source:
+    return Source(str(path), lambda: path.open("rb"), discovered, reopens=path.is_file())
+
+
+def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    if folder.resolve() in visited:
+        return
+    visited.add(folder.resolve())
+    try:
+        entries = sorted(entry for entry in folder.iterdir() if not is_hidden(entry.name))
+    except OSError:
+        yield folder  # opening it fails too, and that is reported
+        return
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk(entry, visited)
+        elif entry.is_file() or not entry.exists():
+            yield entry
