@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from flowwarden.engines.batch import read_flows as read_flows
     from flowwarden.engines.batch import score as score
     from flowwarden.engines.models import load_model as load_model
+    from flowwarden.engines.reproduction import reproduce as reproduce
     from flowwarden.engines.training import train as train
 
 _HOMES = {
     **dict.fromkeys(["detect", "evaluate", "read_flows", "score"], "engines.batch"),
     "load_model": "engines.models",
+    "reproduce": "engines.reproduction",
     "train": "engines.training",
     "Config": "config",
     "Finding": "findings.finding",

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from flowwarden.cli import demo, detect, evaluate, flows, score, train
+from flowwarden.cli import demo, detect, evaluate, flows, reproduce, score, train
 from flowwarden.cli.shared import BAD_INPUT, option, tell
 from flowwarden.errors import FlowwardenError
 
@@ -20,7 +20,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (detect.detect, flows.flows, train.train, score.score, evaluate.evaluate, demo.demo):
+for command in (
+    detect.detect,
+    flows.flows,
+    train.train,
+    score.score,
+    evaluate.evaluate,
+    reproduce.reproduce,
+    demo.demo,
+):
     app.command()(command)
 
 

@@ -27,12 +27,15 @@ def train(
         Literal["random", "time", "host"] | None,
         option(help="How to choose the held-out rows. Default: time with --labels, else random."),
     ] = None,
+    unlabelled: Annotated[
+        list[str] | None, option(help="More rows for self-taught to learn features from.", metavar="INPUT")
+    ] = None,
     input_format: shared.InputFormat = None,
     log_format: shared.LogFormat = None,
     config: shared.ConfigFile = None,
 ) -> None:
     """Train a classifier on labelled flows."""
-    from flowwarden.engines.training import estimator_for, fit_classifier, read_examples
+    from flowwarden.engines.training import estimator_for, fit_classifier, read_examples, unlabelled_rows
     from flowwarden.files import written_whole
     from flowwarden.outputs.measures import measures_text
 
@@ -42,11 +45,13 @@ def train(
         method, preset, dict(text.split("=", 1) for text in settings or []), false_positive_rate, seed
     )
     with written_whole(output) as draft:
-        examples, tally = read_examples(inputs, shared.configure(config, format=input_format, log_format=log_format))
+        reading = shared.configure(config, format=input_format, log_format=log_format)
+        examples, tally = read_examples(inputs, reading)
+        more = unlabelled_rows(unlabelled, examples, method, reading, tally) if unlabelled else {}
         shared.tell_account(tally)
         kept = ", ".join(f"{name} {count:,} of {examples.read[name]:,}" for name, count in examples.kept.items())
         shared.tell(f"Rows left without duplicates{', then sampled by class' if examples.sampled else ''}: {kept}.")
-        model = fit_classifier(examples, method, estimator, holdout, split)
+        model = fit_classifier(examples, method, estimator, holdout, split, **more)
         model.save(draft)
     shared.tell(f"Trained {method} on {len(model.space.features)} features ({model.space.meter}); wrote {output}.")
     for name, value in model.notes["training"].items():

@@ -1,5 +1,6 @@
 """From labelled input to a model."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -21,6 +22,7 @@ from flowwarden.readers.reader import FlowReader
 
 Split = Literal["random", "time", "host"]
 _USUAL_ROWS = 5000
+_log = logging.getLogger("flowwarden")
 
 
 def read_examples(inputs: Inputs, config: ConfigInput = None, max_rows: int = MAX_ROWS) -> tuple[Examples, Tally]:
@@ -30,6 +32,22 @@ def read_examples(inputs: Inputs, config: ConfigInput = None, max_rows: int = MA
     examples = collector.examples()
     reader.tally.skip("rows without a label", examples.unlabelled)
     return examples, reader.tally
+
+
+def unlabelled_rows(
+    inputs: Inputs, examples: Examples, method: str, config: ConfigInput, tally: Tally
+) -> dict[str, Any]:
+    """What `fit` needs to learn features from more rows, whose labels are ignored."""
+    if method != "self-taught":
+        raise FlowwardenError("only self-taught learns from --unlabelled rows")
+    reader, parts = FlowReader(inputs, load_config(config).input), [examples.rows[:0]]
+    for batch in reader:
+        parts.append(examples.space.matrix(batch))
+        if sum(map(len, parts)) >= MAX_ROWS:
+            _log.info(f"Only the first {sum(map(len, parts)):,} unlabelled rows are used.")
+            break
+    tally.absorb(reader.tally)
+    return {"unlabelled": np.concatenate(parts)}
 
 
 def estimator_for(
@@ -44,7 +62,7 @@ def estimator_for(
 
 
 def fit_classifier(
-    examples: Examples, method: str, estimator: Method, holdout: float = 0.0, split: Split | None = None
+    examples: Examples, method: str, estimator: Method, holdout: float = 0.0, split: Split | None = None, **fitting: Any
 ) -> Classifier:
     """Without a stated split, rows that have times are split by time, and others at random."""
     if len(examples.kept) > 1 and BENIGN not in examples.kept:
@@ -59,7 +77,7 @@ def fit_classifier(
             "host": lambda: splits.by_host(examples.hosts, holdout, seed),
         }[split]()
     rows, labels = (examples.rows[~held], examples.families[~held]) if holdout else (examples.rows, examples.families)
-    estimator.fit(rows, labels)
+    estimator.fit(rows, labels, **fitting)
     benign = np.flatnonzero(labels == BENIGN)
     if not len(benign):
         raise FlowwardenError("this split leaves no benign rows to train on; choose another --split")
@@ -98,10 +116,12 @@ def train(
     seed: int = 0,
     holdout: float = 0.0,
     split: Split | None = None,
+    unlabelled: Inputs | None = None,
     config: ConfigInput = None,
 ) -> Classifier:
     """Train on labelled flows. `holdout` keeps a share out, and its measures go to the model's `notes`."""
     estimator = estimator_for(method, preset, settings, false_positive_rate, seed)
     examples, tally = read_examples(inputs, config)
+    more = {} if unlabelled is None else unlabelled_rows(unlabelled, examples, method, config, tally)
     warn_if_incomplete(tally)
-    return fit_classifier(examples, method, estimator, holdout, split)
+    return fit_classifier(examples, method, estimator, holdout, split, **more)

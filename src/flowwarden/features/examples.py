@@ -1,7 +1,7 @@
 """Labelled flows to a training set: without duplicates, and sampled by class if there are too many."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,6 +28,7 @@ class Examples:
     # By family: rows that were read, and that were left after removing duplicates and sampling.
     read: dict[str, int] = field(default_factory=dict)
     unlabelled: int = 0
+    left_out: int = 0
     sampled: bool = False
     # Labelled by the user. Such flows follow one another closely, so a random split would flatter.
     is_own_traffic: bool = False
@@ -40,14 +41,15 @@ class Examples:
 class ExampleCollector:
     """Keeps each family's rows with the lowest hashes: a fair sample that merges in any order."""
 
-    def __init__(self, max_rows: int = MAX_ROWS, meter: str | None = None) -> None:
+    def __init__(self, max_rows: int = MAX_ROWS, meter: str | None = None, only_families: Sequence[str] = ()) -> None:
         """With `meter` as `FLOW`, only the common columns are used, whatever measured the flows."""
         self._max_rows = max_rows
         self._meter, self._is_stated = meter, meter is not None
         self._units: dict[str, str] = {}
         self._frames: list[pl.DataFrame] = []
         self._read: Counter[str] = Counter()
-        self._unlabelled = 0
+        self._only_families = only_families
+        self._unlabelled = self._left_out = 0
         self._sampled = False
 
     def add(self, batch: FlowBatch) -> None:
@@ -71,17 +73,26 @@ class ExampleCollector:
         )
         self._unlabelled += labelled[_FAMILY].null_count()
         labelled = labelled.drop_nulls(_FAMILY)
+        if self._only_families:
+            wanted = labelled.filter(pl.col(_FAMILY).is_in(self._only_families))
+            labelled, self._left_out = wanted, self._left_out + len(labelled) - len(wanted)
         self._read.update(dict(labelled[_FAMILY].value_counts().iter_rows()))
         self._frames.append(labelled)
         if sum(map(len, self._frames)) > 2 * self._max_rows:
             self._frames = [self._reduced()]
 
-    def examples(self) -> Examples:
+    def share_features_with(self, other: "ExampleCollector") -> None:
+        """Keep in both only the features that both have."""
+        if None not in (self._meter, other._meter) and self._meter != other._meter:
+            raise FlowwardenError(f"the test data are from another meter ({other._meter}, not {self._meter})")
+        self._units = other._units = {name: unit for name, unit in self._units.items() if name in other._units}
+
+    def examples(self, space: FeatureSpace | None = None) -> Examples:
         if not self._read:
             raise FlowwardenError("the input has no labelled rows; give a table with a label column, or --labels")
         frame = self._reduced()
         values = frame.select(list(self._units))
-        space = FeatureSpace.of(self._meter or FLOW, values, self._units)
+        space = space or FeatureSpace.of(self._meter or FLOW, values, self._units)
         names, codes = frame[_FAMILY].unique().sort(), frame[_FAMILY].rank("dense") - 1
         return Examples(
             space,
@@ -91,6 +102,7 @@ class ExampleCollector:
             frame[_HOST].to_numpy(),
             dict(sorted(self._read.items())),
             self._unlabelled,
+            self._left_out,
             self._sampled,
         )
 

@@ -97,8 +97,8 @@ def outcome_from_counts() -> pl.Expr:
     ip_header = ip_header_bytes(pl.col("src_ip"))
     spoke = carries_payload(sent, pl.col("src_bytes"), ip_header)
     tcp = (
-        pl.when(~spoke & only_resets(received, pl.col("dst_bytes"), ip_header))
-        .then(outcome("refused"))
+        pl.when(only_resets(received, pl.col("dst_bytes"), ip_header))
+        .then(pl.when(spoke).then(outcome("midstream")).otherwise(outcome("refused")))
         .when(received > 0)
         .then(outcome("answered"))
         .when(spoke | looks_like_reply())

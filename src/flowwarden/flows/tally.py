@@ -32,6 +32,12 @@ class Tally:
         if count:
             self.skipped[reason] += count
 
+    def absorb(self, other: "Tally") -> None:
+        for name, theirs in vars(other).items():
+            ours = getattr(self, name)
+            setattr(self, name, ours | theirs if isinstance(ours, set) else ours + theirs)
+        del self.bad_row_places[LOCATED_ROWS_LIMIT:]
+
     def locate(self, place: str) -> None:
         if len(self.bad_row_places) < LOCATED_ROWS_LIMIT:
             self.bad_row_places.append(place)

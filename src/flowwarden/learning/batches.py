@@ -7,11 +7,11 @@ import numpy as np
 from flowwarden.learning.stage import Array, Stage
 from flowwarden.threads import core_count
 
-_PIECE_ROWS = 2048
+_PIECE_ROWS = 1024
 
 
 def apply_in_pieces(stage: Stage, rows: Array) -> Array:
-    if len(rows) <= 4 * _PIECE_ROWS:
+    if len(rows) <= 8 * _PIECE_ROWS:
         return stage.apply(rows)
     from threadpoolctl import threadpool_limits
 

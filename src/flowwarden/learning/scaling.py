@@ -58,15 +58,20 @@ class Scaler(Stage):
 
 
 def compressed(rows: Array, log: bool) -> Array:
-    """A finite float32 copy."""
-    values = np.clip(np.asarray(rows, np.float32), -_LARGEST, _LARGEST)
-    if np.isnan(values.min(initial=0)):
+    """A finite copy. Float64 stays so; anything else becomes float32."""
+    values = np.clip(rows if rows.dtype == np.float64 else np.asarray(rows, np.float32), -_LARGEST, _LARGEST)
+    least = values.min(initial=0)
+    if np.isnan(least):
         np.copyto(values, 0, where=np.isnan(values))
     if not log:
         return values
-    sizes = np.abs(values)
-    sizes += 1
-    return np.copysign(np.log(sizes, out=sizes), values, out=values)
+    negative = None if least >= 0 else np.flatnonzero(values < 0)
+    np.abs(values, out=values)
+    values += 1
+    np.log(values, out=values)
+    if negative is not None:
+        values.flat[negative] *= -1
+    return values
 
 
 @dataclass
@@ -90,11 +95,14 @@ class Linear(Stage):
         return rows @ self.weights + self.bias
 
 
-def principal_components(rows: Array, count: int, whiten: float = 0.0) -> Linear:
-    """`whiten` is the power to which each component's spread is evened out: 0 not at all, 1 wholly."""
+def principal_components(rows: Array, count: int, whiten: float = 0.0, floor: float = 1e-3) -> Linear:
+    """`whiten` is the power to which each component's spread is evened out: 0 not at all, 1 wholly.
+
+    `floor`, as a share of the largest variance, keeps the faintest components from being blown up.
+    """
     mean = rows.mean(axis=0, dtype=np.float64)
     centred = rows[:: len(rows) // _SAMPLE_ROWS + 1] - mean
     variances, directions = np.linalg.eigh(centred.T @ centred / len(centred))
     variances, directions = variances[::-1][:count], directions[:, ::-1][:, :count]
-    weights = directions / (np.maximum(variances, 0) + 1e-3 * variances[0] + 1e-12) ** (whiten / 2)
+    weights = directions / (np.maximum(variances, 0) + floor * variances[0] + 1e-12) ** (whiten / 2)
     return Linear(weights.astype(np.float32), (-mean @ weights).astype(np.float32))

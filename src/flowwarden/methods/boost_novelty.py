@@ -3,12 +3,13 @@
 import numpy as np
 
 from flowwarden.learning.batches import apply_in_pieces
+from flowwarden.learning.estimator import Amount, Positive, Rate, Share, seed_from, settings
 from flowwarden.learning.novelty import Distance, TwoStageVerdict
 from flowwarden.learning.sampling import by_class
-from flowwarden.learning.scaling import Linear, Scaler
-from flowwarden.learning.stage import Array, Chain, Constant, Softmax, Stage
-from flowwarden.learning.trees.boosting import boost
-from flowwarden.methods.method import Amount, Method, Positive, Rate, Share, seed_from, settings
+from flowwarden.learning.scaling import Scaler
+from flowwarden.learning.stage import Array, Chain, Constant, Stage
+from flowwarden.learning.trees.boosting import as_shares, boost
+from flowwarden.methods.method import Method
 
 _HELD_OUT_SHARE, _FEWEST_TO_HOLD_OUT = 0.25, 100
 _NOVELTY_ROWS, _FAMILY_ROWS_A_CLASS = 100_000, 20_000
@@ -58,7 +59,7 @@ class BoostNovelty(Method):
         chosen = by_class(classes, _FAMILY_ROWS_A_CLASS, random)
         families = classes[chosen] - (classes[chosen] > self.benign_)
         trees = boost(rows[chosen], families, count, seed_from(random), self.rounds // 3 + 1, **self._tree_settings())
-        return Chain([trees, *([Linear(np.array([[0.0, 1.0]]), np.zeros(2))] if count == 2 else []), Softmax()])
+        return as_shares(trees)
 
 
 def _exceeded_by(scores: Array, count: int) -> float:

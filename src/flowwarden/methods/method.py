@@ -1,33 +1,20 @@
 """What every method shares: scikit-learn's interface around a data-only stage."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from annotated_types import Ge, Gt, Le, Lt
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from flowwarden.errors import FlowwardenError
 from flowwarden.flows.labels import BENIGN, family_of
 from flowwarden.learning.batches import apply_in_pieces
-from flowwarden.learning.stage import Array, Columns, Stage
-
-Count = Annotated[int, Ge(0)]
-Positive = Annotated[int, Ge(1)]
-Amount = Annotated[float, Ge(0)]
-Rate = Annotated[float, Gt(0), Lt(1)]
-Share = Annotated[float, Ge(0), Le(1)]
-Kind = TypeVar("Kind")
-
-
-@dataclass_transform(kw_only_default=True)
-def settings(cls: type[Kind]) -> type[Kind]:
-    """Make the annotated attributes a constructor's keywords, as scikit-learn wants them."""
-    return dataclass(kw_only=True, repr=False, eq=False)(cls)
+from flowwarden.learning.clustering.assignment import Router
+from flowwarden.learning.estimator import generator_from, settings
+from flowwarden.learning.optimisers.search import Search
+from flowwarden.learning.stage import Array, Columns, Constant, Stage
 
 
 @settings
@@ -56,13 +43,37 @@ class Method(ClassifierMixin, BaseEstimator):
         is_benign = [family_of(str(label)) == BENIGN for label in self.classes_]
         self.benign_ = is_benign.index(True) if any(is_benign) else 0
         self.report_: dict[str, Any] = {}
-        seed = check_random_state(self.random_state).randint(2**31)
-        self.stage_ = self._train(rows, classes, np.random.default_rng(seed))
+        self.stage_ = self._train(rows, classes, generator_from(self.random_state))
         return self
+
+    def _for_each_cluster(
+        self, assign: Stage, clusters: Array, rows: Array, classes: Array, train: Callable[[Array, Array], Stage]
+    ) -> Router:
+        """A cluster with only benign rows needs no model.
+
+        One with no benign rows borrows some, so that its model can say what sets its rows apart.
+        """
+        benign = np.flatnonzero(classes == self.benign_)
+        members: list[Stage] = []
+        for cluster in range(int(assign.clusters.max()) + 1):  # type: ignore[attr-defined]
+            own = np.flatnonzero(clusters == cluster)
+            is_benign = classes[own] == self.benign_
+            if is_benign.all():
+                members.append(Constant(np.eye(len(self.classes_))[self.benign_]))
+                continue
+            if not is_benign.any():
+                own = np.r_[own, benign[:: len(benign) // len(own) + 1]]
+            members.append(train(rows[own], classes[own]))
+        self.report_["cluster sizes"] = np.bincount(clusters).tolist()
+        return Router(assign, np.arange(len(members)), members, len(self.classes_))
+
+    def _note_search(self, search: Search) -> None:
+        """Keeps the convergence of the first search."""
+        self.report_.setdefault("convergence", search.history)
 
     def predict_proba(self, X: Any) -> Array:
         check_is_fitted(self)
-        rows = validate_data(self, X, dtype=np.float32, ensure_all_finite=False, reset=False)
+        rows = validate_data(self, X, dtype=[np.float64, np.float32], ensure_all_finite=False, reset=False)
         shares = apply_in_pieces(self.stage_, rows).astype(np.float64)
         return shares / shares.sum(axis=1, keepdims=True)
 
@@ -78,7 +89,3 @@ class Method(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-
-def seed_from(random: np.random.Generator) -> int:
-    return int(random.integers(2**31))

@@ -12,6 +12,24 @@ if TYPE_CHECKING:
 DEFAULT_METHOD = "boost-novelty"
 METHODS = {
     DEFAULT_METHOD: "boost_novelty.BoostNovelty",
+    "fcm-ae": "fcm_ae.FcmAe",
+    "kmeans-dbn": "kmeans_dbn.KMeansDbn",
+    "enhanced-id3": "enhanced_id3.EnhancedId3",
+    "self-taught": "self_taught.SelfTaught",
+    "lkm-fuzzy": "lkm_fuzzy.LkmFuzzy",
+    "flibcm-maxout": "flibcm_maxout.FlibcmMaxout",
+    "logistic-regression": "classic.LogisticRegression",
+    "decision-tree": "classic.DecisionTree",
+    "random-forest": "classic.RandomForest",
+    "lightgbm": "classic.LightGbm",
+    "svm": "classic.Svm",
+    "knn": "classic.Knn",
+    "voting": "classic.Voting",
+    "dnn": "deep.Dnn",
+    "cnn": "deep.Cnn",
+    "lstm": "deep.Lstm",
+    "gru": "deep.Gru",
+    "conv-autoencoder": "deep.ConvAutoencoder",
 }
 CLASS_NAMES = {place.split(".")[1]: name for name, place in METHODS.items()}
 

@@ -9,10 +9,8 @@ _FILES_NAMED = 20
 def account(tally: Tally) -> list[str]:
     files = ", ".join(counted(count, f"{name} file") for name, count in tally.files.most_common())
     amounts = [counted(count, noun) for noun, count in [("packet", tally.packets), ("record", tally.records)] if count]
-    if amounts:
-        lines = [f"Read {files}: {' and '.join(amounts)}, {counted(tally.flows, 'flow')}."]
-    else:
-        lines = [f"Read {files}: valid, but there are no records."]
+    held = f"{' and '.join(amounts)}, {counted(tally.flows, 'flow')}" if amounts else "valid, but there are no records"
+    lines = [f"Read {files}: {held}."]
     for verb, counts in [("Skipped", tally.skipped), ("Repaired", tally.repaired)]:
         lines += [f"{verb} {count:,}: {reason}." for reason, count in counts.most_common() if count]
     by_cause: dict[str, list[str]] = {}

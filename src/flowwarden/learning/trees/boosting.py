@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from flowwarden.learning.stage import Array
+from flowwarden.learning.scaling import Linear
+from flowwarden.learning.stage import Array, Chain, Softmax, Stage
 from flowwarden.learning.trees.forest import Forest, Tree
 
 
@@ -28,6 +29,11 @@ def boost(rows: Array, classes: Array, class_count: int, seed: int, rounds: int,
         **settings,
     }
     return from_lightgbm(lightgbm.train(parameters, lightgbm.Dataset(rows, classes, params=parameters), rounds))
+
+
+def as_shares(logits: Forest) -> Stage:
+    second_only = [Linear(np.array([[0.0, 1.0]]), np.zeros(2))] if logits.outputs == 1 else []
+    return Chain([logits, *second_only, Softmax()])
 
 
 def from_lightgbm(booster: Any) -> Forest:

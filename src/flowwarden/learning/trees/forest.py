@@ -91,7 +91,8 @@ class Forest(Stage):
         return cls(used_columns, np.array(spans), table, _rounded_down(np.array(thresholds)), values, outputs)
 
     def apply(self, rows: Array) -> Array:
-        rows = np.ascontiguousarray(rows, np.float32)
+        with np.errstate(over="ignore"):
+            rows = np.ascontiguousarray(rows, np.float32)
         if rows.ndim != 2 or rows.shape[1] <= self.used_columns.max(initial=-1):
             raise ValueError("too few columns for these trees")
         sums = np.empty((len(rows), self.outputs))

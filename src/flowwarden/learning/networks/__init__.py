@@ -1,0 +1,1 @@
+"""Neural networks: NumPy runs them, and JAX trains them."""
