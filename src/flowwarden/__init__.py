@@ -7,14 +7,17 @@ if TYPE_CHECKING:
     from flowwarden import methods as methods
     from flowwarden.engines.batch import detect as detect
     from flowwarden.engines.batch import evaluate as evaluate
+    from flowwarden.engines.batch import learn_baseline as learn_baseline
     from flowwarden.engines.batch import read_flows as read_flows
     from flowwarden.engines.batch import score as score
+    from flowwarden.engines.inspection import inspect as inspect
     from flowwarden.engines.models import load_model as load_model
     from flowwarden.engines.reproduction import reproduce as reproduce
     from flowwarden.engines.training import train as train
 
 _HOMES = {
-    **dict.fromkeys(["detect", "evaluate", "read_flows", "score"], "engines.batch"),
+    **dict.fromkeys(["detect", "evaluate", "learn_baseline", "read_flows", "score"], "engines.batch"),
+    "inspect": "engines.inspection",
     "load_model": "engines.models",
     "reproduce": "engines.reproduction",
     "train": "engines.training",

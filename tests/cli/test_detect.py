@@ -126,6 +126,7 @@ def test_the_demo_finds_what_it_planted_and_nothing_else(command, tmp_path):
     assert "synthetic" in command("demo", "-o", tmp_path / "a.log").err
     findings = [json.loads(line) for line in command("detect", tmp_path / "a.log", "--format", "json").out.splitlines()]
     assert sorted(finding["kind"] for finding in findings) == [
+        "beacon",
         "brute_force",
         "flood",
         "host_sweep",

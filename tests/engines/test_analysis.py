@@ -1,11 +1,10 @@
 import gzip
 import random
-from collections import Counter
 
-import polars as pl
 import pytest
 
 import flowwarden
+from benchmarks import scoreboard
 from flowwarden.config import Config
 from flowwarden.engines.analysis import Analysis
 from flowwarden.flows import spill
@@ -15,7 +14,7 @@ from tests.support import traffic
 from tests.support.renderers import lines, zeek
 from tests.support.tables import source
 
-VM = "64.225.56.201"
+VM = scoreboard.VM
 
 
 @pytest.mark.parametrize(("batch_rows", "budget_bytes"), [(97, 2**30), (500, 30_000)])
@@ -31,15 +30,7 @@ def test_findings_do_not_depend_on_order_batches_or_spilling(batch_rows, budget_
 
 @pytest.fixture(scope="module")
 def truth(data):
-    """SSH rows for each source, and the most ports that each tried in a day."""
-    logins = Counter()
-    for path in (data / "flows/rita-cloud-vm/ssh").rglob("*.gz"):
-        rows = [line.split("\t") for line in gzip.decompress(path.read_bytes()).decode().splitlines()]
-        column = next(row for row in rows if row[0] == "#fields").index("id.orig_h") - 1
-        logins.update(row[column] for row in rows if not row[0].startswith("#"))
-    inbound = flowwarden.read_flows(data / "flows/rita-cloud-vm").filter(dst_ip=VM)
-    daily = inbound.group_by("src_ip", pl.col("start").dt.date()).agg(pl.n_unique("dst_port"))
-    return logins, Counter(dict(daily.group_by("src_ip").agg(pl.max("dst_port")).rows()))
+    return scoreboard.vm_truth(data / "flows")
 
 
 def as_other_vpc_logs(data, folder, change):
@@ -72,10 +63,28 @@ def test_the_cloud_vms_attackers_are_found_and_the_vm_is_not_blamed(data, truth,
         data / "flows" / form if form.startswith("rita") else as_other_vpc_logs(data, tmp_path, form)
     )
     needed = 0.95 if form == "rita-cloud-vm" else 0.9
-    for kind, counts, least in [("brute_force", truth[0], 20), ("port_scan", truth[1], 25)]:
-        reported = {finding.source for finding in findings if finding.kind == kind and finding.source}
-        guilty = {address for address, count in counts.items() if count >= least}
-        assert {address for address, _ in counts.most_common(10)} <= reported
-        assert len(reported & guilty) >= needed * len(guilty)
-        assert sum(counts[address] >= 5 for address in reported) >= needed * len(reported)
+    for kind, (counts, least) in truth.items():
+        found, guilty, rightly, reported = scoreboard.vm_scores(findings, kind, counts, least)
+        assert found >= needed * guilty and rightly >= needed * reported
+        assert {address for address, _ in counts.most_common(10)} <= {f.source for f in findings if f.kind == kind}
+    beacons = [finding.source for finding in findings if finding.kind == "beacon"]
+    assert scoreboard.VM_BEACON in beacons[:3] and len(beacons) <= 10
+    assert sum(finding.severity.level > 1 for finding in findings) <= 10
     assert [finding.summary for finding in findings if finding.source == VM] == []
+
+
+@pytest.mark.parametrize("case", scoreboard.REQUIRED, ids=lambda case: case.files)
+def test_infected_hosts_and_scanners_are_found(data, case):
+    assert None not in scoreboard.attack_results(data / "flows", case)
+
+
+def test_benign_hosts_stay_quiet(data):
+    results = [scoreboard.benign_results(data / "flows", case) for case in scoreboard.BENIGN]
+    assert sum(counts["high"] + counts["critical"] for _, counts in results) == 0
+    assert sum(counts["medium"] for _, counts in results) <= sum(days for days, _ in results) / 2
+
+
+@pytest.mark.parametrize("case", scoreboard.BENIGN[:4], ids=lambda case: case.files)
+def test_a_baseline_is_quiet_on_the_second_half_and_sees_what_is_planted(data, case):
+    false, planted = scoreboard.baseline_results(data / "flows", case)
+    assert len(false) <= 1 and "missed" not in planted.values()

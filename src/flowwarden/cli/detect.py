@@ -18,6 +18,7 @@ def detect(
     inputs: shared.Inputs,
     local: shared.Local = None,
     models: shared.ModelFiles = None,
+    address_lists: shared.AddressLists = None,
     format: Annotated[
         Literal["table", "json", "csv"] | None,
         option(help="How to write the findings. Default: table, or what the name of -o shows."),
@@ -38,7 +39,9 @@ def detect(
     from flowwarden.files import written_whole
     from flowwarden.outputs import lines, terminal
 
-    settings = shared.configure(config, local, format=input_format, log_format=log_format, since=since, until=until)
+    settings = shared.configure(
+        config, local, address_lists, format=input_format, log_format=log_format, since=since, until=until
+    )
     implied = (
         {".json": "json", ".jsonl": "json", ".ndjson": "json", ".csv": "csv"}.get(output.suffix) if output else None
     )

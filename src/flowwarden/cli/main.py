@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from flowwarden.cli import demo, detect, evaluate, flows, reproduce, score, train
+from flowwarden.cli import baseline, demo, detect, evaluate, flows, inspect, reproduce, score, train
 from flowwarden.cli.shared import BAD_INPUT, option, tell
 from flowwarden.errors import FlowwardenError
 
@@ -22,7 +22,9 @@ app = typer.Typer(
 )
 for command in (
     detect.detect,
+    inspect.inspect,
     flows.flows,
+    baseline.baseline,
     train.train,
     score.score,
     evaluate.evaluate,

@@ -30,6 +30,9 @@ LogFormat = Annotated[str | None, option(help="The fields of a headerless AWS cu
 Since = Annotated[str | None, option(help="Leave out flows that ended before this time (UTC).", metavar="TIME")]
 Until = Annotated[str | None, option(help="Leave out flows that began at or after this time.", metavar="TIME")]
 Local = Annotated[list[str] | None, option(help="One of our own networks; may be repeated.", metavar="CIDR")]
+AddressLists = Annotated[
+    list[str] | None, option("--address-list", help="A file of addresses and prefixes to report.", metavar="FILE")
+]
 ModelFile = Annotated[Path, option("--model", help="A model from train.", metavar="FILE")]
 ModelFiles = Annotated[
     list[Path] | None,
@@ -37,11 +40,17 @@ ModelFiles = Annotated[
 ]
 
 
-def configure(path: Path | None, local: list[str] | None = None, **reading: str | None) -> "Config":
+def configure(
+    path: Path | None, local: list[str] | None = None, address_lists: list[str] | None = None, **reading: str | None
+) -> "Config":
     """The configuration, with the command line's options over it."""
     from flowwarden.config import load_config
 
     config = load_config(path)
+    if address_lists:
+        listing = config.detectors.listed_address
+        listing = replace(listing, lists=[*listing.lists, *address_lists])
+        config = replace(config, detectors=replace(config.detectors, listed_address=listing))
     stated: dict[str, Any] = {key: value for key, value in reading.items() if value is not None}
     networks = [network for text in local or [] for network in text.split(",")]
     return replace(config, local=networks or config.local, input=replace(config.input, **stated))

@@ -14,6 +14,7 @@ def train(
     method: Annotated[str, option(help=f"One of: {', '.join(METHODS)}.", metavar="NAME")] = DEFAULT_METHOD,
     preset: Annotated[Literal["published", "tuned"], option(help="The paper's settings, or ours.")] = "tuned",
     settings: Annotated[list[str] | None, option("--set", help="A setting of the method.", metavar="KEY=VALUE")] = None,
+    labels: Annotated[Path | None, option(help="Label the flows by these rules or findings.", metavar="FILE")] = None,
     false_positive_rate: Annotated[
         float | None,
         option(help="The share of benign rows that may be flagged. Default: 0.005.", metavar="P"),
@@ -46,7 +47,7 @@ def train(
     )
     with written_whole(output) as draft:
         reading = shared.configure(config, format=input_format, log_format=log_format)
-        examples, tally = read_examples(inputs, reading)
+        examples, tally = read_examples(inputs, reading, labels)
         more = unlabelled_rows(unlabelled, examples, method, reading, tally) if unlabelled else {}
         shared.tell_account(tally)
         kept = ", ".join(f"{name} {count:,} of {examples.read[name]:,}" for name, count in examples.kept.items())

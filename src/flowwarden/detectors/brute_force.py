@@ -26,7 +26,7 @@ _KEYS = ["src_ip", "dst_port"]
 GUESSING = ("T1110.001", "Brute Force: Password Guessing")
 _port, _short = pl.col("dst_port"), pl.col("short")
 # Where the source gives no sizes, any session may be a guess.
-_wordless = pl.col("empty") + pl.col("unknown")
+_wordless = pl.col("empty") + pl.col("greeted") + pl.col("unknown")
 is_login = (pl.col("protocol") == TCP) & (_port.is_in(list(LOGIN_SERVICES)) | pl.col("is_ssh"))
 
 
@@ -84,7 +84,7 @@ class BruteForce(Detector):
 
 
 def _finding(incident: Incident) -> Finding:
-    sessions = incident["short"] + incident["empty"] + incident["unknown"]
+    sessions = incident["short"] + incident["empty"] + incident["greeted"] + incident["unknown"]
     severity = Severity.HIGH if incident["src_local"] else Severity.MEDIUM
     summary = (
         f"{incident.source} made {counted(sessions, 'short session')} with {service_name(incident['port'])} "

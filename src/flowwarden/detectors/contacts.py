@@ -17,13 +17,15 @@ SHORT_SENT_BYTES, SHORT_RECEIVED_BYTES, SHORT_DURATION_S = 4000, 6000, 180
 WORKING_BYTES, WORKING_DURATION_S = 30_000, 600
 # Packet rates are taken over at least this long, so that a brief burst is no flood.
 _RATE_SPAN_S = 10
+_SYN_EXTRA_BYTES, _GREETING_BYTES = 12, 1500
 
 SUMS = [
     "flows",
-    "connections",  # flows whose opening was seen; the next six are among them
+    "connections",  # flows whose opening was seen; the next seven are among them
     "refused",
     "silent",  # unanswered, or stopped by a firewall
-    "empty",  # TCP handshakes after which the client sent nothing
+    "empty",  # TCP handshakes after which neither side sent anything
+    "greeted",  # or only the server, and briefly
     "short",
     "working",
     "unknown",  # the source does not say what became of them
@@ -59,6 +61,10 @@ def summarise(flows: pl.DataFrame, trusted_tunnels: AddressSet) -> pl.DataFrame:
     def payload(side: str) -> pl.Expr:
         packets, size_bytes = c(f"{side}_packets"), c(f"{side}_bytes")
         spoke = ~is_tcp | carries_payload(packets, size_bytes, ip_header)
+        if side == "src":
+            # A brief request hides among the options. If it was answered at length, usual headers are the better guess.
+            replied = carries_payload(c("dst_packets"), c("dst_bytes"), ip_header)
+            spoke |= replied & (size_bytes > header_bytes(packets, ip_header) + _SYN_EXTRA_BYTES)
         estimate = pl.when(spoke).then(size_bytes - header_bytes(packets, ip_header)).when(~spoke).then(0)
         return pl.coalesce(optional(flows, f"{side}_payload_bytes"), estimate.clip(0))
 
@@ -93,7 +99,8 @@ def summarise(flows: pl.DataFrame, trusted_tunnels: AddressSet) -> pl.DataFrame:
         "connections": opens,
         "refused": opens & (outcome == "refused"),
         "silent": opens & outcome.is_in(["unanswered", "blocked"]),
-        "empty": answered & is_tcp & (sent == 0),
+        "empty": answered & is_tcp & (sent == 0) & (received == 0),
+        "greeted": answered & is_tcp & (sent == 0) & received.is_between(1, _GREETING_BYTES),
         "short": answered & (sent > 0) & is_small & (held_s <= SHORT_DURATION_S),
         "working": (outcome == "answered") & is_working,
         "unknown": opens & (outcome.is_null() | (answered & sent.is_null())),

@@ -20,8 +20,11 @@ class Detector:
 
     enabled: bool = True
 
+    def prepare(self) -> None:
+        """Do what can fail on a user's mistake, before the input is read."""
+
     def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
-        """`contacts` are merged summaries between hosts, with `src_local` and `dst_local`."""
+        """`contacts` are merged summaries, as `Roles.mark` gives them."""
         raise NotImplementedError
 
 

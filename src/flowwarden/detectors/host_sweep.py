@@ -29,7 +29,7 @@ class HostSweep(Detector):
     def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
         tried, hosts = probes(contacts), pl.col("dst_ip").n_unique()
         is_outbound = pl.col("src_local") & ~pl.col("dst_local")
-        outbound = over_limits(tried.filter(is_outbound), _KEYS, hosts, self.internet_hosts)
+        outbound = over_limits(tried.filter(is_outbound, ~pl.col("shares_files")), _KEYS, hosts, self.internet_hosts)
         sweeps = combined(
             [
                 over_limits(tried.filter(~is_outbound), _KEYS, hosts, self.hosts),

@@ -182,6 +182,7 @@ def describe(rows: pl.DataFrame, keys: Sequence[str], **extra: pl.Expr) -> Itera
                 "silent",
                 "short",
                 "empty",
+                "greeted",
                 "unknown",
                 "working",
                 "handshakes",

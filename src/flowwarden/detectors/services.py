@@ -12,6 +12,54 @@ ACCOUNT_SERVICES = {
     6379: "Redis", 27017: "MongoDB",
 }  # fmt: skip
 SMTP = 25
+# The web, names and time: what every host uses.
+EVERYDAY_PORTS = [53, 80, 123, 443, 853, 8080, 8443]
+# Datagrams that run on timers, and often get no answer: DNS, DHCP, NTP, NetBIOS, SNMP, syslog, SSDP, flow export,
+# STUN, mDNS, LLMNR and StatsD.
+HOUSEKEEPING_UDP_PORTS = [
+    53,
+    67,
+    68,
+    123,
+    137,
+    138,
+    161,
+    162,
+    514,
+    546,
+    547,
+    1900,
+    2055,
+    3478,
+    4739,
+    5353,
+    5355,
+    6343,
+    8125,
+    19302,
+]
+# Mail, push messages, queues, VPNs, remote logs, Git and Kubernetes.
+_OTHER_USUAL_PORTS = [
+    25,
+    5222,
+    5223,
+    5228,
+    1883,
+    8883,
+    5671,
+    5672,
+    9092,
+    9093,
+    500,
+    1194,
+    4500,
+    51820,
+    6514,
+    9418,
+    6443,
+]
+# A port outside these is odd for a connection to the Internet.
+USUAL_PORTS = [22, *EVERYDAY_PORTS, *HOUSEKEEPING_UDP_PORTS, *_OTHER_USUAL_PORTS, *ACCOUNT_SERVICES]
 
 
 def service_name(port: int) -> str:

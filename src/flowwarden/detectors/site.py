@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from flowwarden.flows.addresses import ADDRESS, format_addresses, is_ipv4, literal
+from flowwarden.flows.addresses import ADDRESS, format_addresses, network_of
 from flowwarden.flows.locality import NOT_HOSTS, PRIVATE, LocalNetworks
 from flowwarden.flows.schema import RESOURCE_COLUMNS, optional
 
@@ -73,10 +73,9 @@ def _hub(candidates: list[int], contact_parts: Iterable[pl.DataFrame]) -> int | 
         total += int(part["flows"].sum())
         for side, other in [("src_ip", "dst_ip"), ("dst_ip", "src_ip")]:
             peer = pl.col(other)
-            network = pl.when(is_ipv4(peer)).then(peer // literal(2**16)).otherwise(peer // literal(2**96))
             seen.append(
                 part.filter(pl.col(side).is_in(pl.Series(candidates, dtype=ADDRESS).implode()))
-                .group_by(address=side, network=pl.when(~PRIVATE.holds(peer)).then(network))
+                .group_by(address=side, network=pl.when(~PRIVATE.holds(peer)).then(network_of(peer)))
                 .agg(pl.sum("flows"))
             )
     if not seen:

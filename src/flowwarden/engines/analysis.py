@@ -1,21 +1,27 @@
 """Flow batches in, findings out. Files, live traffic and Spark all go through here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from flowwarden.config import Config
 from flowwarden.detectors import contacts
+from flowwarden.detectors.detector import Detector
+from flowwarden.detectors.roles import Roles
 from flowwarden.detectors.site import SiteSurvey
 from flowwarden.detectors.windows import Windows
 from flowwarden.findings.finding import Finding
 from flowwarden.findings.ranking import rank
 from flowwarden.flows.addresses import AddressSet
-from flowwarden.flows.locality import NOT_HOSTS, LocalNetworks
+from flowwarden.flows.locality import LocalNetworks
 from flowwarden.flows.schema import FlowBatch
 from flowwarden.flows.tally import Tally
+
+if TYPE_CHECKING:
+    from flowwarden.baseline.model import Baseline
 
 
 @dataclass
@@ -35,17 +41,24 @@ class Detection(Sequence[Finding]):
 
 
 class Analysis:
+    """Add batches, then ask for the result. The summaries in between can be merged with those of other runs."""
+
     def __init__(self, config: Config, models: Sequence[Any] = ()) -> None:
         self._config = config
         self._trusted_tunnels = AddressSet.of(config.tunnel_sources)
-        AddressSet.of(config.local)  # a mistyped network should stop the run before the reading, not after
+        # A mistake should stop the run before the reading, not after it.
+        AddressSet.of(config.local)
+        for detector in config.enabled_detectors():
+            detector.prepare()
         self.windows = Windows()
         self.site = SiteSurvey()
+        self.baselines = [model for model in models if not hasattr(model, "classify")]
         self.classifications = []
         for model in models:
-            from flowwarden.detectors.classified import Classification
+            if hasattr(model, "classify"):
+                from flowwarden.detectors.classified import Classification
 
-            self.classifications.append(Classification(model, self._trusted_tunnels))
+                self.classifications.append(Classification(model, self._trusted_tunnels))
 
     def add(self, batch: FlowBatch) -> None:
         for classification in self.classifications:
@@ -53,31 +66,47 @@ class Analysis:
         self.windows.add(contacts.summarise(batch.frame, self._trusted_tunnels))
         self.site.add(batch.frame)
 
-    def local_networks(self) -> LocalNetworks:
-        return self.site.local_networks(self._config.local, self.windows.parts("src_ip"))
+    @cached_property
+    def roles(self) -> Roles:
+        learned = [network for baseline in self.baselines for network in baseline.local]
+        local = self.site.local_networks(self._config.local or learned, self.windows.parts("src_ip"))
+        return Roles.find(local, self.windows.parts("src_ip"))
+
+    def parts(self, key: str) -> Iterator[pl.DataFrame]:
+        return map(self.roles.mark, self.windows.parts(key))
 
     def finish(self) -> Detection:
-        local = self.local_networks()
-        findings = list(self._behaviours(local))
+        findings = judge(self.parts, self._config.enabled_detectors(), self.baselines)
         for classification in self.classifications:
-            findings += classification.findings(self.windows, local)
-        resources = self.site.resources() if findings else {}
-        for finding in findings:
-            if resource := resources.get(finding.source or "") or resources.get(finding.target or ""):
-                finding.evidence["resource"] = resource
+            findings += classification.findings(self.windows, self.roles.local)
+        add_resources(findings, self.site)
         ranked, suppressed = rank(findings, self._config.suppress)
-        return Detection(ranked, local, suppressed)
+        return Detection(ranked, self.roles.local, suppressed)
 
-    def _behaviours(self, local: LocalNetworks) -> Iterator[Finding]:
-        for key in ("src_ip", "dst_ip"):
-            detectors = [detector for detector in self._config.enabled_detectors() if detector.partition == key]
-            for part in self.windows.parts(key) if detectors else ():
-                sided = between_hosts(part, local)
-                for detector in detectors:
-                    yield from detector.judge(sided)
+    def learn_baseline(self, alerts_a_host_day: float) -> "Baseline":
+        from flowwarden.baseline.learn import learn_baseline
+
+        findings = judge(self.parts, self._config.enabled_detectors(), [])
+        return learn_baseline(lambda: self.parts("src_ip"), findings, self._config.local, alerts_a_host_day)
 
 
-def between_hosts(part: pl.DataFrame, local: LocalNetworks) -> pl.DataFrame:
-    return part.filter(~NOT_HOSTS.holds(pl.col("dst_ip"))).with_columns(
-        src_local=local.holds("src_ip"), dst_local=local.holds("dst_ip")
-    )
+def judge(
+    parts: Callable[[str], Iterable[pl.DataFrame]], detectors: Sequence[Detector], baselines: Sequence["Baseline"]
+) -> list[Finding]:
+    """`parts` gives marked contacts, in parts that hold whole sources or whole targets."""
+    findings: list[Finding] = []
+    for key in ("src_ip", "dst_ip"):
+        for part in parts(key):
+            findings += [finding for one in detectors if one.partition == key for finding in one.judge(part)]
+    for baseline in baselines:
+        from flowwarden.baseline.judge import BaselineJudge
+
+        findings = BaselineJudge(baseline).judge(parts, findings)
+    return findings
+
+
+def add_resources(findings: Sequence[Finding], site: SiteSurvey) -> None:
+    resources = site.resources() if findings else {}
+    for finding in findings:
+        if resource := resources.get(finding.source or "") or resources.get(finding.target or ""):
+            finding.evidence["resource"] = resource

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -19,6 +19,9 @@ from flowwarden.flows.tally import Tally, warn_if_incomplete
 from flowwarden.outputs.tables import empty_flows, stacked
 from flowwarden.readers.reader import FlowReader, Input
 from flowwarden.threads import one_ahead
+
+if TYPE_CHECKING:
+    from flowwarden.baseline.model import Baseline
 
 Inputs = Input | Sequence[Input]
 ConfigInput = Config | str | os.PathLike[str] | None
@@ -37,15 +40,27 @@ def detect(
     config: ConfigInput = None,
 ) -> Detection:
     """Find intrusions in captures and flow logs. The result is a sequence of findings, worst first."""
-    config = with_local(config, local)
-    opened = [open_model(model) for model in models]
+    analysis, tally = analyse(inputs, with_local(config, local), models)
+    warn_if_incomplete(tally)
+    return replace(analysis.finish(), tally=tally)
+
+
+def learn_baseline(
+    inputs: Inputs, *, local: Sequence[str] | None = None, alert_budget: float = 0.5, config: ConfigInput = None
+) -> "Baseline":
+    """Learn each local host's normal. `alert_budget` is the false alerts to allow for each host and day."""
+    analysis, tally = analyse(inputs, with_local(config, local))
+    warn_if_incomplete(tally)
+    return analysis.learn_baseline(alert_budget)
+
+
+def analyse(inputs: Inputs, config: Config, models: Sequence[ModelInput] = ()) -> tuple[Analysis, Tally]:
+    analysis = Analysis(config, opened := [open_model(model) for model in models])
     classifiers = [model for model in opened if hasattr(model, "classify")]
-    analysis = Analysis(config, opened)
     reader = FlowReader(inputs, config.input, statistics=any(model.needs_statistics for model in classifiers))
     for batch in one_ahead(for_models(reader, classifiers)):
         analysis.add(batch)
-    warn_if_incomplete(reader.tally)
-    return replace(analysis.finish(), tally=reader.tally)
+    return analysis, reader.tally
 
 
 def flow_tables(reader: FlowReader) -> Iterator[pl.DataFrame]:

@@ -15,11 +15,12 @@ ModelInput = Any  # a path, or a model that is already open
 
 def load_model(path: str | os.PathLike[str]) -> Any:
     """Open a file from `train` or `baseline`."""
+    from flowwarden.baseline.model import Baseline
     from flowwarden.learning import storage
     from flowwarden.methods.model import MODEL_TYPES, Classifier
 
-    model = storage.load(path, MODEL_TYPES)
-    if not isinstance(model, Classifier):
+    model = storage.load(path, [*MODEL_TYPES, Baseline])
+    if not isinstance(model, Classifier | Baseline):
         raise FlowwardenError(f"{path}: holds no model")
     return model
 

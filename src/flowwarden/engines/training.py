@@ -1,7 +1,9 @@
 """From labelled input to a model."""
 
 import logging
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,8 +13,12 @@ from flowwarden.engines.batch import ConfigInput, Inputs
 from flowwarden.errors import FlowwardenError
 from flowwarden.evaluation import splits
 from flowwarden.evaluation.measures import confusion_of, report
+from flowwarden.features.catalogue import FLOW
+from flowwarden.features.context import with_context
 from flowwarden.features.examples import MAX_ROWS, ExampleCollector, Examples
 from flowwarden.flows.labels import BENIGN
+from flowwarden.flows.rules import LabelRules
+from flowwarden.flows.schema import FlowBatch
 from flowwarden.flows.tally import Tally, warn_if_incomplete
 from flowwarden.learning.sampling import some
 from flowwarden.methods.method import Method
@@ -20,18 +26,39 @@ from flowwarden.methods.model import Classifier
 from flowwarden.methods.registry import DEFAULT_METHOD, make_method
 from flowwarden.readers.reader import FlowReader
 
+LabelsInput = str | os.PathLike[str] | None
 Split = Literal["random", "time", "host"]
 _USUAL_ROWS = 5000
 _log = logging.getLogger("flowwarden")
 
 
-def read_examples(inputs: Inputs, config: ConfigInput = None, max_rows: int = MAX_ROWS) -> tuple[Examples, Tally]:
-    reader, collector = FlowReader(inputs, load_config(config).input), ExampleCollector(max_rows)
-    for batch in reader:
-        collector.add(batch)
-    examples = collector.examples()
+def read_examples(inputs: Inputs, config: ConfigInput = None, labels: LabelsInput = None) -> tuple[Examples, Tally]:
+    reader = FlowReader(inputs, load_config(config).input)
+    examples = _own_examples(reader, LabelRules(labels)) if labels else _collect(reader)
     reader.tally.skip("rows without a label", examples.unlabelled)
     return examples, reader.tally
+
+
+def _collect(batches: Iterable[FlowBatch]) -> Examples:
+    collector = ExampleCollector()
+    for batch in batches:
+        collector.add(batch)
+    return collector.examples()
+
+
+def _own_examples(batches: Iterable[FlowBatch], rules: LabelRules) -> Examples:
+    """If the inputs are of several kinds, only the columns that all flows have can be used."""
+    native, common, meters = ExampleCollector(), ExampleCollector(meter=FLOW), set()
+    for batch in with_context(batches):
+        labelled = FlowBatch(batch.frame.with_columns(rules.labels(batch.frame)), batch.meter)
+        meters.add(batch.meter)
+        common.add(labelled)
+        if len(meters) == 1 and batch.meter != FLOW:
+            native.add(labelled)
+    examples = (common if FLOW in meters or len(meters) > 1 else native).examples()
+    if list(examples.read) == [BENIGN]:
+        raise FlowwardenError("no flow matches an attack in --labels; check its addresses, and that its times are UTC")
+    return replace(examples, is_own_traffic=True)
 
 
 def unlabelled_rows(
@@ -64,11 +91,11 @@ def estimator_for(
 def fit_classifier(
     examples: Examples, method: str, estimator: Method, holdout: float = 0.0, split: Split | None = None, **fitting: Any
 ) -> Classifier:
-    """Without a stated split, rows that have times are split by time, and others at random."""
+    """Without a stated split, the user's own traffic is split by time, and a table at random."""
     if len(examples.kept) > 1 and BENIGN not in examples.kept:
         raise FlowwardenError("the input has no benign rows; add some, or the model could only ever cry attack")
     seed = estimator.random_state or 0
-    split = split or ("time" if examples.start_us.all() and examples.is_own_traffic else "random")
+    split = split or ("time" if examples.is_own_traffic else "random")
     held = np.zeros(len(examples.rows), bool)
     if holdout:
         held = {
@@ -116,12 +143,13 @@ def train(
     seed: int = 0,
     holdout: float = 0.0,
     split: Split | None = None,
+    labels: LabelsInput = None,
     unlabelled: Inputs | None = None,
     config: ConfigInput = None,
 ) -> Classifier:
     """Train on labelled flows. `holdout` keeps a share out, and its measures go to the model's `notes`."""
     estimator = estimator_for(method, preset, settings, false_positive_rate, seed)
-    examples, tally = read_examples(inputs, config)
+    examples, tally = read_examples(inputs, config, labels)
     more = {} if unlabelled is None else unlabelled_rows(unlabelled, examples, method, config, tally)
     warn_if_incomplete(tally)
     return fit_classifier(examples, method, estimator, holdout, split, **more)

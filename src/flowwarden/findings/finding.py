@@ -44,6 +44,10 @@ class Finding:
     def is_from_inside(self) -> bool:
         return self.evidence.get("direction") in ("outbound", "internal")
 
+    @property
+    def span_s(self) -> float:
+        return (self.last_seen - self.first_seen).total_seconds() if self.first_seen and self.last_seen else 0.0
+
     def to_json(self) -> dict[str, Any]:
         return {
             "id": self.id,

@@ -47,6 +47,13 @@ def is_ipv4(address: pl.Expr) -> pl.Expr:
     return address.is_between(literal(IPV4_BASE), literal(IPV4_BASE + 2**32 - 1))
 
 
+def network_of(address: pl.Expr) -> pl.Expr:
+    """The /16 or the /32 that an address is in: roughly, whose it is."""
+    return (
+        pl.when(is_ipv4(address)).then(address & literal(2**128 - 2**16)).otherwise(address & literal(2**128 - 2**96))
+    )
+
+
 class AddressSet:
     """Any number of networks, merged into ranges and searched by bisection."""
 

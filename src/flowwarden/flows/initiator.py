@@ -8,6 +8,7 @@ import polars as pl
 
 from flowwarden.flows.outcome import (
     ACK,
+    FIRST_EPHEMERAL_PORT,
     FIRST_UNPRIVILEGED_PORT,
     SYN,
     carries_payload,
@@ -23,7 +24,6 @@ from flowwarden.flows.schema import RESOURCE_COLUMNS, TCP, conform
 
 # One port that exchanges payload with this many ports of one peer is a service.
 _CLIENT_PORTS_OF_A_SERVICE = 3
-_FIRST_EPHEMERAL_PORT = 32768
 _ENDS = {"a": "b", "b": "a"}
 _ip_header = ip_header_bytes(pl.col("a_ip"))
 _is_tcp = pl.col("protocol") == TCP
@@ -93,7 +93,7 @@ def _weak_signs() -> pl.Expr:
         # Ports say nothing about a probe: its sender chose both.
         pl.when(_is_tcp & silent).then(pl.coalesce(usual_opener, pl.when(_resets("a") | _resets("b")).then(outsider))),
         _only(b_port < FIRST_UNPRIVILEGED_PORT, a_port < FIRST_UNPRIVILEGED_PORT),
-        _only(a_port >= _FIRST_EPHEMERAL_PORT, b_port >= _FIRST_EPHEMERAL_PORT),
+        _only(a_port >= FIRST_EPHEMERAL_PORT, b_port >= FIRST_EPHEMERAL_PORT),
         _only(pl.col("a_start") < pl.col("b_start"), pl.col("b_start") < pl.col("a_start")),
         usual_opener,
         _only(a_port > b_port, b_port > a_port),

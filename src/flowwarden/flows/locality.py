@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flowwarden.flows.addresses import AddressSet, network_range, parse_network, to_text
+from flowwarden.flows.addresses import AddressSet, parse_network, to_text
 
 # RFC 1918, carrier-grade NAT (which Kubernetes clusters use), loopback, link-local and unique local.
 PRIVATE_NETWORKS = (
@@ -21,22 +21,24 @@ NOT_HOSTS = AddressSet.of(["224.0.0.0/3", "0.0.0.0/8", "ff00::/8", "::/128"])
 class LocalNetworks:
     addresses: AddressSet
     description: str
+    networks: list[str]
+    is_stated: bool
 
     @classmethod
     def stated(cls, networks: Sequence[str]) -> "LocalNetworks":
-        return cls(AddressSet.of(networks), ", ".join(str(parse_network(text)) for text in networks))
+        tidy = [str(parse_network(text)) for text in networks]
+        return cls(AddressSet.of(tidy), ", ".join(tidy), tidy, is_stated=True)
 
     @classmethod
     def assumed(cls, own_addresses: Sequence[int], reason: str) -> "LocalNetworks":
         """The private ranges, and the public addresses that the input shows to be its own side."""
-        ranges = [network_range(parse_network(text)) for text in PRIVATE_NETWORKS]
+        networks = [*PRIVATE_NETWORKS, *map(to_text, sorted(own_addresses))]
         description = "the private ranges"
         if own_addresses:
             shown = ", ".join(to_text(address) for address in sorted(own_addresses)[:3])
             more = f" and {len(own_addresses) - 3:,} more" if len(own_addresses) > 3 else ""
             description += f" and {shown}{more} ({reason})"
-        addresses = AddressSet(ranges + [(address, address) for address in own_addresses])
-        return cls(addresses, f"{description}; assumed, set --local to change")
+        return cls(AddressSet.of(networks), f"{description}; assumed, set --local to change", networks, is_stated=False)
 
     def holds(self, column: str) -> pl.Expr:
         return self.addresses.holds(pl.col(column))

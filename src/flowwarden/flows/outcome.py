@@ -6,7 +6,7 @@ from flowwarden.flows.addresses import is_ipv4
 from flowwarden.flows.schema import ICMP, ICMPV6, OUTCOME, TCP, UDP
 
 FIN, SYN, RST, PSH, ACK, URG, ECE, CWR = (1 << bit for bit in range(8))
-FIRST_UNPRIVILEGED_PORT = 1024
+FIRST_UNPRIVILEGED_PORT, FIRST_EPHEMERAL_PORT = 1024, 32768
 # Echo, timestamp, information and mask requests; ICMPv6 echo. Other types answer or announce.
 ICMP_REQUESTS, ICMPV6_REQUESTS = [8, 13, 15, 17], [128]
 # A TCP packet without payload: 20 bytes of header after the IP header, and up to 24 of options.

@@ -20,12 +20,14 @@ class BoostNovelty(Method):
     """Both thresholds are set on held-out benign rows, so that together they flag `false_positive_rate` of them."""
 
     false_positive_rate: Rate = 0.005
-    # The most of that budget which the trees may spend. The novelty score gets what they leave.
+    # The trees' part of that budget. The novelty score gets what they leave.
     tree_budget_share: Share = 0.5
+    # Far down among benign rows, the trees' order is noise that does not carry over to other traffic.
+    most_tree_rate: Share = 0.005
     rounds: Positive = 100
     leaves: Positive = 31
     learning_rate: Rate = 0.15
-    ridge: Amount = 0.01
+    ridge: Amount = 0.001
 
     def _train(self, rows: Array, classes: Array, random: np.random.Generator) -> Stage:
         is_attack = classes != self.benign_
@@ -39,7 +41,8 @@ class BoostNovelty(Method):
 
         logits, distances = apply_in_pieces(trees, held_out)[:, 0], apply_in_pieces(novelty, held_out)
         budget = int(self.false_positive_rate * (len(held_out) + 1))
-        tree_threshold = max(_exceeded_by(logits, int(budget * self.tree_budget_share)), 0.0)
+        tree_rate = min(self.tree_budget_share * self.false_positive_rate, self.most_tree_rate)
+        tree_threshold = _exceeded_by(logits, int(tree_rate * (len(held_out) + 1)))
         passed = logits <= tree_threshold
         novelty_threshold = _exceeded_by(distances[passed], budget - int((~passed).sum()))
         self.report_["held-out benign rows"] = held_count

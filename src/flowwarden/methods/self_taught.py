@@ -15,7 +15,7 @@ from flowwarden.learning.scaling import Scale, Scaler, principal_components
 from flowwarden.learning.stage import Array, Chain, Softmax, Stage
 from flowwarden.methods.method import Method
 
-_CODED_ROWS_A_CLASS = 300_000
+_CODED_ROWS_A_CLASS, _ROWS_A_UNIT = 300_000, 20
 
 
 @settings
@@ -52,7 +52,9 @@ class SelfTaught(Method):
         chosen = by_class(classes, _CODED_ROWS_A_CLASS, random)
         codes = hidden(np, "sigmoid", coder[:2], scaler.apply(rows[chosen]))
         # Decorrelated codes make the regression converge. The step is linear, so it folds into the weights.
-        even = principal_components(codes, self.units, whiten=1.0, floor=1e-6)
+        # With few rows for each unit, the faint directions are noise, and are left faint.
+        floor = 1e-6 * max(_ROWS_A_UNIT * self.units / len(codes), 1) ** 3
+        even = principal_components(codes, self.units, whiten=1.0, floor=min(floor, 1e-2))
         head = initial_parameters("relu", self.units, [], len(self.classes_), random)
         head, _ = descend(
             Classifying("relu"),

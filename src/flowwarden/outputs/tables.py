@@ -64,6 +64,9 @@ def table_file(destination: str, empty: pl.DataFrame, s3_endpoint: str | None = 
 @contextmanager
 def _uploaded(url: str, endpoint: str | None) -> Iterator[Path]:
     client, (bucket, key) = s3.aws_client("s3", endpoint), s3.split_url(url)
+    with s3.aws_errors(url):
+        # A bucket that is not there should stop the run before the other destination is written.
+        s3.check_bucket(client, bucket)
     with tempfile.TemporaryDirectory(prefix="flowwarden-") as folder:
         yield (draft := Path(folder) / "table")
         with s3.aws_errors(url), draft.open("rb") as file:

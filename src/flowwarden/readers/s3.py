@@ -40,6 +40,15 @@ def split_url(url: str) -> tuple[str, str]:
     return bucket, key
 
 
+def check_bucket(client: Any, bucket: str) -> None:
+    """A writer may lack the right to look, so only a plain "no such bucket" counts."""
+    try:
+        client.head_bucket(Bucket=bucket)
+    except client.exceptions.ClientError as error:
+        if error.response["Error"]["Code"] in ("404", "NoSuchBucket"):
+            raise
+
+
 def list_objects(client: Any, url: str, since: datetime | None, until: datetime | None) -> Iterator[Source]:
     bucket, prefix = split_url(url)
     with aws_errors(url):

@@ -1,0 +1,1 @@
+"""One network's normal, learned without labels, and the departures from it."""

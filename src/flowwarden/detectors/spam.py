@@ -1,0 +1,38 @@
+"""One of our hosts, which takes no mail itself, delivers mail to many outside servers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from flowwarden.detectors.detector import Detector
+from flowwarden.detectors.incidents import Limits, describe, over_limits
+from flowwarden.detectors.services import SMTP
+from flowwarden.findings.finding import Finding, Severity
+from flowwarden.flows.schema import TCP
+
+
+@dataclass(frozen=True)
+class Spam(Detector):
+    name = "spam"
+
+    # An application hands its mail to one relay, which has a handful of addresses.
+    mail_servers: Limits = Limits(hour=20, day=50)
+
+    def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
+        mail = contacts.filter(
+            "src_local",
+            ~pl.col("dst_local"),
+            ~pl.col("serves_mail"),
+            pl.col("connections") > 0,
+            dst_port=SMTP,
+            protocol=TCP,
+        )
+        for run in describe(over_limits(mail, ["src_ip"], pl.n_unique("dst_ip"), self.mail_servers), ["src_ip"]):
+            yield run.finding(
+                "flood",
+                Severity.MEDIUM,
+                f"{run.source} tried to deliver mail to {run.target} in {run.lasted}, though it takes none: it may be sending spam.",
+                ("T1496", "Resource Hijacking"),
+                run.against_limits("mail servers"),
+            )

@@ -1,0 +1,69 @@
+"""What an input is, and what can be found in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import polars as pl
+
+from flowwarden.detectors.coverage import LIMITS, limits_of, unsupported
+from flowwarden.engines.analysis import Analysis
+from flowwarden.engines.batch import ConfigInput, Inputs, with_local
+from flowwarden.findings.finding import iso_time
+from flowwarden.findings.wording import duration
+from flowwarden.flows.tally import Tally
+from flowwarden.outputs.account import account
+from flowwarden.readers.reader import FlowReader
+
+
+@dataclass(frozen=True)
+class Inspection:
+    tally: Tally
+    first_seen: datetime | None
+    last_seen: datetime | None
+    local_networks: str
+    supported: list[str]
+    unsupported: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        counts = {name: value for name, value in vars(self.tally).items() if name != "lacking"}
+        times = {"first_seen": iso_time(self.first_seen), "last_seen": iso_time(self.last_seen)}
+        detectors = {
+            "supported": self.supported,
+            "unsupported": self.unsupported,
+            "limits": limits_of(self.tally.lacking),
+        }
+        return {**counts, **times, "local_networks": self.local_networks, **detectors}
+
+    def lines(self) -> list[str]:
+        span = "the input has no times"
+        if self.first_seen and self.last_seen:
+            lasted = duration((self.last_seen - self.first_seen).total_seconds())
+            span = f"{iso_time(self.first_seen)} to {iso_time(self.last_seen)} ({lasted})"
+        return [
+            *account(self.tally),
+            f"Time span: {span}.",
+            f"Local networks: {self.local_networks}.",
+            f"Can support: {', '.join(self.supported) or 'no behaviour'}.",
+            *([f"Cannot support: {', '.join(self.unsupported)}."] if self.unsupported else []),
+            *(f"Limit: {limit}." for limit in limits_of(self.tally.lacking)),
+        ]
+
+
+def inspect(inputs: Inputs, *, local: Sequence[str] | None = None, config: ConfigInput = None) -> Inspection:
+    config = with_local(config, local)
+    reader, analysis, times = FlowReader(inputs, config.input, statistics=False), Analysis(config), []
+    for batch in reader:
+        analysis.add(batch)
+        times += batch.frame.select(pl.min("start"), pl.max("end")).row(0)
+    known, every = [time for time in times if time], LIMITS["addresses"][0]
+    lacking = reader.tally.lacking | (set() if known else {"addresses"})
+    return Inspection(
+        reader.tally,
+        min(known, default=None),
+        max(known, default=None),
+        analysis.roles.local.description,
+        [name for name in every if name not in unsupported(lacking)],
+        [name for name in every if name in unsupported(lacking)],
+    )
