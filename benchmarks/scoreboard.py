@@ -22,8 +22,9 @@ class Case(NamedTuple):
 
 
 INFECTED = [(None, None)]
+FLOODED = [("flood", target) for target in ("123.59.209.185", "71.61.66.148", "74.91.117.248")]
 REQUIRED = [
-    Case("iot23/malware-34-1*", "192.168.1.195", [("beacon", "185.244.25.235"), ("flood", "123.59.209.185"), ("flood", "71.61.66.148"), ("flood", "74.91.117.248")]),
+    Case("iot23/malware-34-1*", "192.168.1.195", [("beacon", "185.244.25.235"), *FLOODED]),
     Case("ctu-sme-11/win7*", "192.168.1.107", [("beacon", "66.63.168.35")]),
     Case("ctu-scans/nmap*", "172.16.1.11", [("port_scan", None)]),
     Case("ctu-scans/vertical*", "192.168.1.9", [("port_scan", None)]),

@@ -1,5 +1,7 @@
 import os
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -7,6 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from flowwarden.cli import main
+from tests.support.namespaces import made_network
 
 # AWS code must never find real credentials or ask the metadata service for them.
 os.environ.pop("AWS_PROFILE", None)
@@ -50,8 +53,10 @@ def command(capsys, monkeypatch):
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["flowwarden", *map(str, arguments)])
         capsys.readouterr()
+        interrupt = signal.getsignal(signal.SIGINT)
         with pytest.raises(SystemExit) as exit:
             main.run()
+        signal.signal(signal.SIGINT, interrupt)
         return Result(exit.value.code or 0, *capsys.readouterr())
 
     return run
@@ -74,3 +79,16 @@ def aws(moto_server, monkeypatch):
 
     monkeypatch.setenv("AWS_ENDPOINT_URL", moto_server)
     return lambda service: boto3.session.Session().client(service)
+
+
+@pytest.fixture(scope="session")
+def root(program):
+    if os.geteuid() or subprocess.run([program("unshare"), "--net", "--mount", "true"]).returncode:
+        lacking("root, for namespaces")
+
+
+@pytest.fixture
+def network(root, program):
+    program("nft")
+    with made_network(program("ip")) as network:
+        yield network

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from flowwarden.engines.models import load_model as load_model
     from flowwarden.engines.reproduction import reproduce as reproduce
     from flowwarden.engines.training import train as train
+    from flowwarden.engines.watch import watch as watch
 
 _HOMES = {
     **dict.fromkeys(["detect", "evaluate", "learn_baseline", "read_flows", "score"], "engines.batch"),
@@ -21,6 +22,7 @@ _HOMES = {
     "load_model": "engines.models",
     "reproduce": "engines.reproduction",
     "train": "engines.training",
+    "watch": "engines.watch",
     "Config": "config",
     "Finding": "findings.finding",
     "FlowwardenError": "errors",

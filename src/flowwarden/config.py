@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from dataclasses import dataclass, field, fields, make_dataclass
+from dataclasses import dataclass, field, fields, make_dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,7 +10,10 @@ from flowwarden.detectors.detector import Detector
 from flowwarden.detectors.registry import DETECTORS
 from flowwarden.errors import FlowwardenError
 from flowwarden.findings.ranking import Suppression
+from flowwarden.outputs.destinations.destination import Destination
+from flowwarden.outputs.destinations.registry import DESTINATIONS
 from flowwarden.readers.format import ReadOptions
+from flowwarden.response.settings import Response
 
 _STRICT = {"extra": "forbid"}
 Detectors: Any = make_dataclass(
@@ -19,6 +22,34 @@ Detectors: Any = make_dataclass(
     namespace={"__pydantic_config__": _STRICT, "__module__": __name__},
     frozen=True,
 )
+Outputs: Any = make_dataclass(
+    "Outputs",
+    [(known.kind, list[known], field(default_factory=list)) for known in DESTINATIONS],  # type: ignore[valid-type]
+    namespace={"__pydantic_config__": _STRICT, "__module__": __name__},
+    frozen=True,
+)
+
+
+@dataclass(frozen=True)
+class Watching:
+    __pydantic_config__: ClassVar = _STRICT
+
+    # How far back the windows reach.
+    retention_hours: float = 48
+    # Rows of the windows: one for each source, target, port and minute. Each takes about 160 bytes.
+    most_contacts: int = 500_000
+    # Flows that the meter holds at once.
+    most_open_flows: int = 2**18
+    # How long a one-way record waits for its reply before it counts as unanswered.
+    lateness_s: float = 120
+    # The traffic to see before the first baseline is learned. With 0, none is.
+    learning_hours: float = 24
+    # How often an S3 prefix is listed.
+    s3_poll_s: float = 30
+
+    def __post_init__(self) -> None:
+        if min(self.most_contacts, self.most_open_flows) < 64 or min(self.retention_hours, self.s3_poll_s) <= 0:
+            raise ValueError("the caps must be at least 64, and retention_hours and s3_poll_s above 0")
 
 
 @dataclass(frozen=True)
@@ -32,6 +63,19 @@ class Config:
     input: ReadOptions = field(default_factory=ReadOptions)
     detectors: Detectors = field(default_factory=Detectors)
     suppress: list[Suppression] = field(default_factory=list)
+    watch: Watching = field(default_factory=Watching)
+    response: Response = field(default_factory=Response)
+    outputs: Outputs = field(default_factory=Outputs)
+    # The file that it came from. Not a key.
+    path: Path | None = field(default=None, compare=False, repr=False)
+
+    def destinations(self) -> list[Destination]:
+        every = [destination for kind in vars(self.outputs).values() for destination in kind]
+        if len({destination.label for destination in every}) < len(every):
+            raise FlowwardenError("outputs: give each of several destinations of one kind its own name")
+        for destination in every:
+            destination.prepare()
+        return every
 
     def enabled_detectors(self) -> list[Detector]:
         every = [getattr(self.detectors, entry.name) for entry in fields(self.detectors)]
@@ -54,4 +98,4 @@ def load_config(path: str | os.PathLike[str] | Config | None) -> Config:
         raise FlowwardenError(f"{path}: {place}: {cause}; docs/configuration.md lists the keys") from None
     except (ValueError, RecursionError) as error:
         raise FlowwardenError(f"{path}: not valid TOML: {error}") from error
-    return config
+    return replace(config, path=Path(path))

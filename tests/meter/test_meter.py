@@ -71,20 +71,29 @@ def test_a_full_table_evicts_and_counts_but_loses_no_packet():
     assert flows["src_packets"].sum() == 500 and 400 < tally.skipped[EVICTED] < 500
 
 
-def test_increments_add_up_and_are_marked():
+def test_an_open_flow_can_be_looked_at_and_goes_on():
     packets, meter = decoded(exchange(*OPENING, (20, True, p.ACK), (21, False, p.ACK))), Meter(Tally())
-    parts = [
-        *meter.add(packets[:3]),
-        *meter.tick(10 * SECOND_US, SECOND_US),
-        *meter.add(packets[3:]),
-        *meter.flush(),
-    ]
-    flows = pl.concat(part.frame for part in parts)
+    parts = [*meter.add(packets[:3]), *meter.open_flows(-1), *meter.open_flows(SECOND_US), *meter.add(packets[3:])]
+    assert list(meter.tick(3000 * SECOND_US)) == []
+    flows = pl.concat(part.frame for part in [*parts, *meter.tick(4000 * SECOND_US)])
     assert flows.select("first", "final", "src_packets", "dst_packets").rows() == [
         (True, False, 2, 1),
-        (False, True, 1, 1),
+        (True, True, 3, 2),
     ]
-    assert flows["total_fwd_packets"][-1] == 3
+
+
+def test_a_blindly_forged_acknowledgement_is_no_handshake():
+    def handshake(server_sequence):
+        ends = [("10.0.0.1", "10.0.0.2", 40000, 22), ("10.0.0.2", "10.0.0.1", 22, 40000)]
+        steps = [(0, p.SYN, 1), (1, p.SYN | p.ACK, server_sequence), (0, p.ACK, 2)]
+        frames = [
+            (at, p.ethernet(p.ip(*ends[way][:2], p.TCP, p.tcp(*ends[way][2:], flags, sequence=sequence))))
+            for at, (way, flags, sequence) in enumerate(steps)
+        ]
+        return read(p.pcap(frames))[0]["handshake"].item()
+
+    # The made-up client always acknowledges 1.
+    assert handshake(server_sequence=0) and not handshake(server_sequence=12345)
 
 
 def test_one_packet_from_the_far_future_does_not_move_the_clock():

@@ -1,17 +1,13 @@
-import os
-import shutil
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from flowwarden.cli import shared
 from flowwarden.cli.shared import option
 from flowwarden.findings.finding import Severity
-
-_FILE_WIDTH = 120
 
 
 def detect(
@@ -20,10 +16,11 @@ def detect(
     models: shared.ModelFiles = None,
     address_lists: shared.AddressLists = None,
     format: Annotated[
-        Literal["table", "json", "csv"] | None,
+        shared.Format | None,
         option(help="How to write the findings. Default: table, or what the name of -o shows."),
     ] = None,
     output: Annotated[Path | None, option("-o", "--output", help="Write the findings here.", metavar="FILE")] = None,
+    state: Annotated[Path | None, option(help="Also store the findings here, for serve.", metavar="DIR")] = None,
     everything: Annotated[bool, option("--all", help="List every finding in the table, unfolded.")] = False,
     fail_on: Annotated[
         Severity | None, option(help="Exit with 1 at a finding this severe.", case_sensitive=False)
@@ -37,7 +34,6 @@ def detect(
     """Find intrusions, and list them worst first."""
     from flowwarden.engines import batch
     from flowwarden.files import written_whole
-    from flowwarden.outputs import lines, terminal
 
     settings = shared.configure(
         config, local, address_lists, format=input_format, log_format=log_format, since=since, until=until
@@ -47,20 +43,13 @@ def detect(
     )
     with ExitStack() as stack:
         draft = stack.enter_context(written_whole(output)) if output else None
-        result = batch.detect(inputs, models=models or [], config=settings)
+        result = batch.detect(inputs, models=models or [], state=state, config=settings)
         shared.tell_account(result.tally)
         shared.tell(f"Local networks: {result.local.description}.")
         if result.suppressed:
             shared.tell(f"Suppressed {result.suppressed:,} of the findings, as configured.")
-        if (chosen := format or implied or "table") == "table":
-            on_screen = draft is None and sys.stdout.isatty()
-            width = shutil.get_terminal_size().columns if on_screen else _FILE_WIDTH
-            colour = on_screen and not os.environ.get("NO_COLOR")
-            text = terminal.as_text(result.findings, result.tally.lacking, width, colour, everything)
-        else:
-            text = {"json": lines.as_json_lines, "csv": lines.as_csv}[chosen](result.findings)
-            for line in [] if result.findings else terminal.as_text([], result.tally.lacking, 0, False).splitlines():
-                shared.tell(line)
+        chosen = format or implied or "table"
+        text = shared.findings_text(result.findings, chosen, result.tally.lacking, everything, to_screen=not draft)
         if draft:
             draft.write_text(text, "utf-8")
         else:

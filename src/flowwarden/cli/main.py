@@ -9,7 +9,21 @@ from typing import Annotated
 
 import typer
 
-from flowwarden.cli import baseline, demo, detect, evaluate, flows, inspect, reproduce, score, train
+from flowwarden.cli import (
+    baseline,
+    blocks,
+    demo,
+    detect,
+    evaluate,
+    findings,
+    flows,
+    health,
+    inspect,
+    reproduce,
+    score,
+    train,
+    watch,
+)
 from flowwarden.cli.shared import BAD_INPUT, option, tell
 from flowwarden.errors import FlowwardenError
 
@@ -22,6 +36,9 @@ app = typer.Typer(
 )
 for command in (
     detect.detect,
+    watch.watch,
+    findings.findings,
+    health.health,
     inspect.inspect,
     flows.flows,
     baseline.baseline,
@@ -32,6 +49,7 @@ for command in (
     demo.demo,
 ):
     app.command()(command)
+app.add_typer(blocks.app, name="blocks")
 
 
 def _print_version(wanted: bool) -> None:

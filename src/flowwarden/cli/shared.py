@@ -1,9 +1,12 @@
 """What the commands share. Commands import the rest when they run, so that `--help` is quick."""
 
+import os
+import shutil
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -11,9 +14,11 @@ from flowwarden.outputs.text import printable
 
 if TYPE_CHECKING:
     from flowwarden.config import Config
+    from flowwarden.findings.finding import Finding
     from flowwarden.flows.tally import Tally
 
 THRESHOLD_REACHED, BAD_INPUT, PARTLY_READ = 1, 2, 3
+_FILE_WIDTH = 120
 
 
 def option(*names: str, help: str, metavar: str | None = None, **more: Any) -> Any:
@@ -33,6 +38,11 @@ Local = Annotated[list[str] | None, option(help="One of our own networks; may be
 AddressLists = Annotated[
     list[str] | None, option("--address-list", help="A file of addresses and prefixes to report.", metavar="FILE")
 ]
+StateFolder = Annotated[Path, option("--state", help="The folder for findings, blocks and progress.", metavar="DIR")]
+Enforce = Annotated[
+    Literal["nftables", "aws-nacl", "aws-waf"] | None, option("--enforce", help="The firewall that carries out blocks.")
+]
+Format = Literal["table", "json", "csv", "ocsf"]
 ModelFile = Annotated[Path, option("--model", help="A model from train.", metavar="FILE")]
 ModelFiles = Annotated[
     list[Path] | None,
@@ -59,6 +69,20 @@ def configure(
 def tell(line: str) -> None:
     """Progress and counts go to standard error."""
     print(printable(line), file=sys.stderr)
+
+
+def findings_text(
+    findings: Sequence["Finding"], format: str, lacking: set[str], everything: bool, to_screen: bool
+) -> str:
+    from flowwarden.outputs import lines, terminal
+
+    if format != "table":
+        for line in [] if findings else terminal.as_text([], lacking, 0, False).splitlines():
+            tell(line)
+        return lines.FORMATS[format](findings)
+    to_screen = to_screen and sys.stdout.isatty()
+    width = shutil.get_terminal_size().columns if to_screen else _FILE_WIDTH
+    return terminal.as_text(findings, lacking, width, to_screen and not os.environ.get("NO_COLOR"), everything)
 
 
 def tell_account(tally: "Tally") -> None:

@@ -1,7 +1,7 @@
 """Findings from the flows that a trained classifier flags."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import polars as pl
@@ -36,10 +36,13 @@ _EXPLAINED_FINDINGS_A_FAMILY = 500
 
 
 class Classification:
-    def __init__(self, model: Classifier, trusted_tunnels: AddressSet) -> None:
+    def __init__(
+        self, model: Classifier, trusted_tunnels: AddressSet, new_windows: Callable[[], Windows] = Windows
+    ) -> None:
         self._model = model
+        self.name = f"{model.method} {stable_id(model.usual.tobytes(), model.classes)}"
         self._trusted_tunnels = trusted_tunnels
-        self.flagged: defaultdict[str, Windows] = defaultdict(Windows)
+        self.flagged: defaultdict[str, Windows] = defaultdict(new_windows)
         # For each source and family: how many flows were flagged, and the features of the worst.
         self.worst = pl.DataFrame()
         self.unaddressed_flows = 0
@@ -68,6 +71,10 @@ class Classification:
             .group_by("source", "predicted", maintain_order=True)
             .agg(pl.first("score"), pl.sum("flags"), pl.first("features"))
         )
+
+    def keep_sources(self, sources: pl.Series) -> None:
+        if len(self.worst):
+            self.worst = self.worst.filter(pl.col("source").is_in(sources.implode()).fill_null(True))
 
     def findings(self, everything: Windows, local: LocalNetworks) -> Iterator[Finding]:
         if self.worst.is_empty():

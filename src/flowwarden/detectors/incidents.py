@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar
 
 import polars as pl
 
-from flowwarden.detectors.contacts import FIRST, LAST, failed, first_us
+from flowwarden.detectors.contacts import FIRST, LAST, failed, first_us, last_us
 from flowwarden.findings import wording
-from flowwarden.findings.finding import Finding, Severity, iso_time, stable_id
+from flowwarden.findings.finding import Finding, Severity, iso_time, moment_of, stable_id
 from flowwarden.flows.addresses import format_addresses
 from flowwarden.flows.schema import protocol_name
 
@@ -19,7 +18,6 @@ QUIET_MINUTES = 1440
 INCIDENT = "incident"
 SAMPLE_FLOWS = 3
 TIMELINE_STEPS = 24
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -124,13 +122,14 @@ class Incident:
         directions = [["external", "inbound"], ["outbound", "internal"]]
         return Finding(
             id=stable_id(kind, technique[0], self["key"], self["start_us"] // 60_000_000),
+            key=stable_id(kind, technique[0], self["key"]),
             kind=kind,
             severity=severity,
             source=self["source"],
             target=self["target"],
             port=self["port"] or None,
-            first_seen=_moment(self["start_us"]),
-            last_seen=_moment(self["end_us"]),
+            first_seen=moment_of(self["start_us"]),
+            last_seen=moment_of(self["end_us"]),
             flows=self["flows"],
             summary=summary,
             evidence={
@@ -138,6 +137,7 @@ class Incident:
                 "strength": round(max(ratios, default=1.0), 3),
                 "measured": measured,
                 **{name: self[name] for name in ("sources", "targets", "ports", "handshakes")},
+                "last_handshake": iso_time(moment_of(self["handshake_us"])),
                 **evidence,
                 "attack": {"id": technique[0], "name": technique[1]},
                 "sample_flows": [_sample_flow(sample) for sample in self["samples"]],
@@ -190,6 +190,7 @@ def describe(rows: pl.DataFrame, keys: Sequence[str], **extra: pl.Expr) -> Itera
             c("sent_bytes", "received_bytes").sum(),
             c("^(peak|limit)_.*$", "end_us", "held_s", "src_local", "dst_local").max(),
             c("start_us").min(),
+            last_us.filter(c("handshakes") > 0).max().alias("handshake_us"),
             only("source"),
             only("target"),
             only("protocol"),
@@ -224,13 +225,9 @@ def _timeline(steps: list[int], flows: list[int]) -> list[int]:
     return [by_step.get(step, 0) for step in range(TIMELINE_STEPS)]
 
 
-def _moment(time_us: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=min(time_us, 253_402_300_799 * 10**6))
-
-
 def _sample_flow(sample: dict[str, Any]) -> dict[str, Any]:
     return {
-        "start": iso_time(_moment(sample["start_us"])),
+        "start": iso_time(moment_of(sample["start_us"])),
         "src_ip": sample["source"],
         "src_port": sample["src_port"],
         "dst_ip": sample["target"],

@@ -45,6 +45,9 @@ class SiteSurvey:
     def merge(self, hosts: pl.DataFrame) -> None:
         self.hosts = pl.concat([self.hosts, hosts], how="diagonal").unique()
 
+    def keep_among(self, addresses: pl.Series) -> None:
+        self.hosts = self.hosts.filter(pl.col("address").is_in(addresses.implode()))
+
     def local_networks(self, stated: Sequence[str], contact_parts: Iterable[pl.DataFrame]) -> LocalNetworks:
         if stated:
             return LocalNetworks.stated(stated)

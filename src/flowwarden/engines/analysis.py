@@ -10,6 +10,7 @@ import polars as pl
 from flowwarden.config import Config
 from flowwarden.detectors import contacts
 from flowwarden.detectors.detector import Detector
+from flowwarden.detectors.profiles import host_profiles
 from flowwarden.detectors.roles import Roles
 from flowwarden.detectors.site import SiteSurvey
 from flowwarden.detectors.windows import Windows
@@ -32,6 +33,8 @@ class Detection(Sequence[Finding]):
     local: LocalNetworks
     suppressed: int = 0
     tally: Tally = field(default_factory=Tally)
+    # Gives the local hosts' profiles, which only the console and the report need.
+    hosts: Callable[[], dict[str, dict[str, Any]]] = field(default=dict, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.findings)
@@ -43,14 +46,16 @@ class Detection(Sequence[Finding]):
 class Analysis:
     """Add batches, then ask for the result. The summaries in between can be merged with those of other runs."""
 
-    def __init__(self, config: Config, models: Sequence[Any] = ()) -> None:
+    def __init__(
+        self, config: Config, models: Sequence[Any] = (), new_windows: Callable[[], Windows] = Windows
+    ) -> None:
         self._config = config
         self._trusted_tunnels = AddressSet.of(config.tunnel_sources)
         # A mistake should stop the run before the reading, not after it.
         AddressSet.of(config.local)
         for detector in config.enabled_detectors():
             detector.prepare()
-        self.windows = Windows()
+        self.windows = new_windows()
         self.site = SiteSurvey()
         self.baselines = [model for model in models if not hasattr(model, "classify")]
         self.classifications = []
@@ -58,7 +63,7 @@ class Analysis:
             if hasattr(model, "classify"):
                 from flowwarden.detectors.classified import Classification
 
-                self.classifications.append(Classification(model, self._trusted_tunnels))
+                self.classifications.append(Classification(model, self._trusted_tunnels, new_windows))
 
     def add(self, batch: FlowBatch) -> None:
         for classification in self.classifications:
@@ -66,11 +71,13 @@ class Analysis:
         self.windows.add(contacts.summarise(batch.frame, self._trusted_tunnels))
         self.site.add(batch.frame)
 
+    def local_networks(self, parts_by_source: Iterable[pl.DataFrame]) -> LocalNetworks:
+        learned = [network for baseline in self.baselines for network in baseline.local]
+        return self.site.local_networks(self._config.local or learned, parts_by_source)
+
     @cached_property
     def roles(self) -> Roles:
-        learned = [network for baseline in self.baselines for network in baseline.local]
-        local = self.site.local_networks(self._config.local or learned, self.windows.parts("src_ip"))
-        return Roles.find(local, self.windows.parts("src_ip"))
+        return Roles.find(self.local_networks(self.windows.parts("src_ip")), self.windows.parts("src_ip"))
 
     def parts(self, key: str) -> Iterator[pl.DataFrame]:
         return map(self.roles.mark, self.windows.parts(key))
@@ -81,7 +88,7 @@ class Analysis:
             findings += classification.findings(self.windows, self.roles.local)
         add_resources(findings, self.site)
         ranked, suppressed = rank(findings, self._config.suppress)
-        return Detection(ranked, self.roles.local, suppressed)
+        return Detection(ranked, self.roles.local, suppressed, hosts=lambda: host_profiles(self.parts("src_ip")))
 
     def learn_baseline(self, alerts_a_host_day: float) -> "Baseline":
         from flowwarden.baseline.learn import learn_baseline

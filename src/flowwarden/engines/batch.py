@@ -37,12 +37,19 @@ def detect(
     *,
     local: Sequence[str] | None = None,
     models: Sequence[ModelInput] = (),
+    state: str | os.PathLike[str] | None = None,
     config: ConfigInput = None,
 ) -> Detection:
     """Find intrusions in captures and flow logs. The result is a sequence of findings, worst first."""
-    analysis, tally = analyse(inputs, with_local(config, local), models)
+    settings = with_local(config, local)
+    analysis, tally = analyse(inputs, settings, models)
     warn_if_incomplete(tally)
-    return replace(analysis.finish(), tally=tally)
+    result = replace(analysis.finish(), tally=tally)
+    if state is not None:
+        from flowwarden.engines.recording import record
+
+        record(result, state, settings)
+    return result
 
 
 def learn_baseline(

@@ -53,7 +53,8 @@ class Inspection:
 
 def inspect(inputs: Inputs, *, local: Sequence[str] | None = None, config: ConfigInput = None) -> Inspection:
     config = with_local(config, local)
-    reader, analysis, times = FlowReader(inputs, config.input, statistics=False), Analysis(config), []
+    reader, analysis = FlowReader(inputs, config.input, statistics=False), Analysis(config)
+    times: list[datetime | None] = []
     for batch in reader:
         analysis.add(batch)
         times += batch.frame.select(pl.min("start"), pl.max("end")).row(0)

@@ -16,6 +16,7 @@ _MEASURES = {
     "same_service_flows": "flows",
 }
 CONTEXT_UNITS = {f"source_{name}_in_{span}": unit for span in _SPANS_S for name, unit in _MEASURES.items()}
+_MOST_RECENT_FLOWS = 500_000
 _ROW, _BATCH = "_row", "_batch"
 
 
@@ -37,12 +38,28 @@ def add_context(flows: pl.DataFrame) -> pl.DataFrame:
     return flows.with_columns(**measures)
 
 
+class RecentContext:
+    """For a stream: a flow's features count what its source has done so far."""
+
+    def __init__(self) -> None:
+        self._recent: list[pl.DataFrame] = []
+
+    def add(self, flows: pl.DataFrame) -> pl.DataFrame:
+        keys = _keys(flows)
+        earlier = [frame.filter(pl.col("src_ip").is_in(keys["src_ip"].implode())) for frame in self._recent]
+        self._recent = [pl.concat([*self._recent, keys], rechunk=True).tail(_MOST_RECENT_FLOWS)]
+        return flows.hstack(add_context(pl.concat([*earlier, keys])).tail(len(flows)).select(list(CONTEXT_UNITS)))
+
+
+def _keys(flows: pl.DataFrame) -> pl.DataFrame:
+    return flows.select("start", "src_ip", "dst_ip", "dst_port", "protocol", "outcome", optional(flows, "final"))
+
+
 def with_context(batches: Iterable[FlowBatch]) -> Iterator[FlowBatch]:
     """The same batches in the same order, once all have been seen. They wait on disk if they must."""
-    needed = ["start", "src_ip", "dst_ip", "dst_port", "protocol", "outcome"]
     by_source, waiting, meters = Partitions(pl.col("src_ip")), Shelf(), []
     for number, batch in enumerate(batches):
-        keys = batch.frame.select(*needed, optional(batch.frame, "final"), pl.lit(number, pl.UInt32).alias(_BATCH))
+        keys = _keys(batch.frame).with_columns(pl.lit(number, pl.UInt32).alias(_BATCH))
         by_source.add(keys.with_row_index(_ROW))
         waiting.put(("flows", number), batch.frame)
         meters.append(batch.meter)

@@ -2,9 +2,16 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any
+
+KINDS = (
+    "port_scan", "host_sweep", "brute_force", "flood", "beacon", "exfiltration", "unusual_activity", "listed_address",
+    "classified_attack",
+)  # fmt: skip
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LAST_US = 253_402_300_799 * 10**6  # of the year 9999
 
 
 class Severity(StrEnum):
@@ -39,10 +46,24 @@ class Finding:
     # Plain JSON values. `direction` and `strength` are always there; the second orders findings of one severity.
     evidence: dict[str, Any] = field(default_factory=dict)
     campaign: str | None = None
+    # The same for every incident of one behaviour between the same parties. It finds a stored incident again.
+    key: str = field(default="", compare=False, repr=False)
 
     @property
     def is_from_inside(self) -> bool:
         return self.evidence.get("direction") in ("outbound", "internal")
+
+    @property
+    def title(self) -> str:
+        parties = [f"{word} {address}" for word, address in [("from", self.source), ("to", self.target)] if address]
+        return " ".join([self.kind.replace("_", " ").capitalize(), *parties])
+
+    @property
+    def local_host(self) -> str | None:
+        """The one of our hosts that the finding is about."""
+        if self.is_from_inside:
+            return self.source
+        return self.target if self.evidence.get("direction") == "inbound" else None
 
     @property
     def span_s(self) -> float:
@@ -74,5 +95,17 @@ def stable_id(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
+def moment_of(time_us: int | None) -> datetime | None:
+    return None if time_us is None else _EPOCH + timedelta(microseconds=min(time_us, _LAST_US))
+
+
+def time_us_of(moment: datetime | None) -> int | None:
+    return None if moment is None else (moment - _EPOCH) // timedelta(microseconds=1)
+
+
 def iso_time(moment: datetime | None) -> str | None:
     return moment.isoformat().replace("+00:00", "Z") if moment else None
+
+
+def iso_wall_time(time_s: float) -> str:
+    return datetime.fromtimestamp(time_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -13,7 +13,9 @@ from flowwarden.flows.addresses import parse_network
 _SAME_ACTIVITY = {"host_sweep": "port_scan"}
 # What a behaviour shows, a model usually sees again.
 _ECHOES = ("unusual_activity", "classified_attack")
-_SEEKS_A_TARGET = ("beacon", "exfiltration", "flood", "listed_address")
+_PRESSING_WEIGHT = 1e9
+# In these, it is the target that one of our hosts should not be dealing with.
+SEEKS_A_TARGET = ("beacon", "exfiltration", "flood", "listed_address")
 
 
 @dataclass(frozen=True)
@@ -34,16 +36,21 @@ class Suppression:
         for network in filter(None, (self.source, self.target)):
             parse_network(network)
 
+    def __str__(self) -> str:
+        parts = {"": self.kind or "anything", "from ": self.source, "to ": self.target, "on port ": self.port}
+        matched = " ".join(f"{word}{value}" for word, value in parts.items() if value is not None)
+        return f"{matched}: {self.reason}" if self.reason else matched
+
     def matches(self, finding: Finding) -> bool:
         return (
             self.kind in (None, finding.kind)
             and self.port in (None, finding.port)
-            and _within(finding.source, self.source)
-            and _within(finding.target, self.target)
+            and within(finding.source, self.source)
+            and within(finding.target, self.target)
         )
 
 
-def _within(address: str | None, network: str | None) -> bool:
+def within(address: str | None, network: str | None) -> bool:
     return network is None or (address is not None and ipaddress.ip_address(address) in parse_network(network))
 
 
@@ -54,10 +61,15 @@ def rank(findings: Iterable[Finding], suppressions: Sequence[Suppression] = ()) 
     return sorted(_with_campaigns(_corroborated(kept)), key=order), len(findings) - len(kept)
 
 
-def order(finding: Finding) -> tuple[int, bool, float, str]:
+def order(finding: Finding) -> tuple[int, float, str]:
+    return -finding.severity.level, -weight_of(finding), finding.id
+
+
+def weight_of(finding: Finding) -> float:
+    """Orders the findings of one severity: our own hosts' first, and then by how far they passed their threshold."""
     # Among the low ones, a healthy host's own timers matter no more than outsiders' do.
     is_pressing = finding.is_from_inside and finding.severity != Severity.LOW
-    return -finding.severity.level, not is_pressing, -finding.evidence.get("strength", 0), finding.id
+    return is_pressing * _PRESSING_WEIGHT + finding.evidence.get("strength", 0)
 
 
 def _corroborated(findings: list[Finding]) -> list[Finding]:
@@ -83,7 +95,7 @@ def _corroborated(findings: list[Finding]) -> list[Finding]:
 
 
 def campaign_of(finding: Finding) -> str:
-    target = finding.target if finding.kind in _SEEKS_A_TARGET else None
+    target = finding.target if finding.kind in SEEKS_A_TARGET else None
     technique = finding.evidence.get("attack", {}).get("id", "").split(".")[0]
     aim = finding.evidence.get("family") or finding.evidence.get("departure")
     return stable_id(finding.kind, technique, aim, finding.evidence.get("direction"), target, finding.port)[:12]

@@ -1,6 +1,7 @@
 """Addresses as 128-bit integers, with IPv4 in its IPv6-mapped place, and their text form."""
 
 import ipaddress
+import re
 from collections.abc import Iterable
 from functools import cache
 
@@ -33,9 +34,21 @@ def to_text(number: int) -> str:
 
 def parse_network(text: str) -> Network:
     try:
-        return ipaddress.ip_network(text.strip(), strict=False)
+        # A zone, such as %eth0, is no part of an address.
+        network = ipaddress.ip_network(re.sub(r"%[\w.-]+(?=/|$)", "", text.strip()), strict=False)
+        if "%" in str(network):
+            raise ValueError
     except ValueError:
         raise FlowwardenError(f"{text!r} is no address or network; write it like 10.0.0.0/16") from None
+    mapped = getattr(network.network_address, "ipv4_mapped", None)
+    return ipaddress.IPv4Network((mapped, network.prefixlen - 96)) if mapped is not None else network
+
+
+def parse_address(text: str) -> str:
+    """One host's address, in its usual spelling."""
+    if (network := parse_network(text)).num_addresses > 1:
+        raise FlowwardenError(f"{text!r} is a network; give one address")
+    return str(network.network_address)
 
 
 def network_range(network: Network) -> tuple[int, int]:

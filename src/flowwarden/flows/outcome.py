@@ -73,8 +73,10 @@ def outcome_from_flags(
     return pl.when(_protocol == TCP).then(tcp).otherwise(connectionless_outcome(replied, icmp_type))
 
 
-def completed_handshake(src_flags: pl.Expr, dst_flags: pl.Expr) -> pl.Expr:
-    return (_protocol == TCP) & has(src_flags, SYN) & has(dst_flags, SYN) & has(src_flags, ACK)
+def completed_handshake(src_flags: pl.Expr, dst_flags: pl.Expr, proven: pl.Expr | bool = False) -> pl.Expr:
+    """Anyone can forge a SYN and an ACK. A server sends data or closes only if the ACK was right."""
+    exchanged = (_protocol == TCP) & has(src_flags, SYN) & has(dst_flags, SYN) & has(src_flags, ACK)
+    return exchanged & (has(dst_flags, PSH | FIN) | proven)
 
 
 def connectionless_outcome(replied: pl.Expr, icmp_type: pl.Expr | None = None) -> pl.Expr:

@@ -28,7 +28,7 @@ _FAMILIES = {
 }  # fmt: skip
 # At `low`, these are as often a healthy host's doing.
 _DOUBTFUL_KINDS = ("beacon", "exfiltration", "unusual_activity", "classified_attack")
-_SCHEMA = {
+_SCHEMA: dict[str, Any] = {
     "label": pl.String, "port": pl.UInt16, "begin": TIME, "until": TIME,
     **{f"{end}_{edge}": ADDRESS for end in ("src", "dst") for edge in ("low", "high")},
 }  # fmt: skip

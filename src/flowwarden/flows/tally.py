@@ -3,8 +3,10 @@
 import warnings
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 LOCATED_ROWS_LIMIT = 5
+DROPPED = "packets that the kernel dropped because the ring was full"
 
 
 @dataclass
@@ -37,6 +39,21 @@ class Tally:
             ours = getattr(self, name)
             setattr(self, name, ours | theirs if isinstance(ours, set) else ours + theirs)
         del self.bad_row_places[LOCATED_ROWS_LIMIT:]
+
+    def counts(self) -> dict[str, Any]:
+        """What adds up, as plain JSON values."""
+        adding = {name: value for name, value in vars(self).items() if isinstance(value, int | Counter)}
+        return {name: value if isinstance(value, int) else dict(value) for name, value in adding.items()}
+
+    @classmethod
+    def of(cls, counts: dict[str, Any]) -> "Tally":
+        return cls(**{name: value if isinstance(value, int) else Counter(value) for name, value in counts.items()})  # type: ignore[arg-type]
+
+    def discount(self, counts: dict[str, Any]) -> None:
+        """Take off what an earlier reading of the same input counted."""
+        earlier = Tally.of(counts)
+        for name in counts:
+            setattr(self, name, getattr(self, name) - getattr(earlier, name))
 
     def locate(self, place: str) -> None:
         if len(self.bad_row_places) < LOCATED_ROWS_LIMIT:

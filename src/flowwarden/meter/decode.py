@@ -3,6 +3,7 @@
 import numpy as np
 
 from flowwarden.flows.addresses import IPV4_BASE
+from flowwarden.flows.outcome import SYN
 from flowwarden.flows.schema import ICMP, ICMPV6, SCTP, TCP, UDP
 from flowwarden.kernels import kernel, step
 from flowwarden.meter.links import IPV4, NOTHING, UNKNOWN_LINK, enter_link, find_ip
@@ -156,6 +157,7 @@ def _read_transport(data: Array, at: int, end: int, ip_end: int, packet: Record,
             header_bytes, packet.flags = max(u8(data, at + 12) >> 4 << 2, 20), u8(data, at + 13)
         if at + 16 <= end:
             packet.window = be16(data, at + 14)
+            packet.number = be32(data, at + (4 if u8(data, at + 13) & SYN else 8))
         payload_bytes = ip_end - at - header_bytes
         packet.is_ssh = at + header_bytes + 4 <= end and be32(data, at + header_bytes) == _SSH_BANNER
     elif protocol == UDP:

@@ -78,18 +78,16 @@ class Meter:
             if len(packets):
                 yield from self._make_room()
 
-    def tick(self, now_us: int, settle_us: int) -> Iterator[FlowBatch]:
-        """Yield flows that ended, and increments of those that began at least `settle_us` ago."""
+    def tick(self, now_us: int) -> Iterator[FlowBatch]:
+        """Yield the flows that have ended by now."""
         flows = self._flows[: self._used]
-        yield from self._remove(flows["superseded"] | (flows["expires_us"] < now_us))
+        if (leaving := flows["superseded"] | (flows["expires_us"] < now_us)).any():
+            yield from self._remove(leaving)
+
+    def open_flows(self, opened_by_us: int) -> Iterator[FlowBatch]:
+        """Yield what is known so far of the flows in the table, apart from those that are only just opening."""
         flows = self._flows[: self._used]
-        has_news = (flows["src_bytes"] > 0) | (flows["dst_bytes"] > 0)
-        due = np.flatnonzero(has_news & (flows["start_us"] <= now_us - settle_us))
-        yield from self._batches(due, final=False)
-        for counter in COUNTERS:
-            flows[counter][due] = 0
-        flows["first"][due] = False
-        flows["unreported_since_us"][due] = flows["last_us"][due]
+        return self._batches(np.flatnonzero(flows["finished"] | (flows["opened_us"] <= opened_by_us)), final=False)
 
     def flush(self) -> Iterator[FlowBatch]:
         """End every flow."""
@@ -139,12 +137,12 @@ def _flow_frame(flows: Array, final: bool) -> pl.DataFrame:
         "dst_port",
         "protocol",
         *COUNTERS,
-        start=pl.col("unreported_since_us").cast(TIME),
+        start=pl.col("start_us").cast(TIME),
         end=pl.col("last_us").cast(TIME),
         src_ip=_address("src"),
         dst_ip=_address("dst"),
         outcome=outcome_from_flags(src_flags, pl.col("dst_flags"), pl.col("replied"), icmp_type=src_flags),
-        handshake=completed_handshake(src_flags, pl.col("dst_flags")),
+        handshake=completed_handshake(src_flags, pl.col("dst_flags"), pl.col("proven")),
         service=pl.when("is_ssh").then(pl.lit("ssh", pl.Categorical)),
         opened=pl.col("opened_us").cast(TIME),
         first="first",

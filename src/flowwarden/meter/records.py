@@ -26,6 +26,7 @@ PACKET = np.dtype(
         *ENDPOINTS,
         ("tunnel_id", "i8"),
         ("segment", "u4"),  # the virtual network: equal addresses in two of them are different hosts
+        ("number", "u4"),  # a SYN's sequence number, or what another TCP segment acknowledges
         ("ip_bytes", "i4"),
         ("payload_bytes", "i4"),
         ("src_port", "u2"),

@@ -24,6 +24,7 @@ FLOW = np.dtype(
         ("src_flags", "u1"),  # OR-ed over the whole connection, or the first ICMP type
         ("dst_flags", "u1"),
         ("replied", "?"),
+        ("proven", "?"),  # the client is who it says: it met the challenge, or the server went on to send data
         ("is_ssh", "?"),
         ("finished", "?"),
         ("superseded", "?"),
@@ -33,7 +34,7 @@ FLOW = np.dtype(
         ("expires_us", "i8"),
         *((name, "i8") for name in COUNTERS),
         ("opened_us", "i8"),
-        ("unreported_since_us", "i8"),
+        ("challenge", "i8"),  # what only a client that saw the SYN-ACK can acknowledge
         ("tunnel_id", "i8"),
         *TUNNEL_ENDPOINTS,
     ],
@@ -140,7 +141,8 @@ def _open(flow: Record, packet: Record) -> int:
         flow.dst_high, flow.dst_low, flow.dst_port = packet.dst_high, packet.dst_low, packet.dst_port
     flow.protocol, flow.segment, flow.opened_us = packet.protocol, packet.segment, packet.time_us
     flow.src_flags, flow.dst_flags = 0 if packet.protocol == TCP else packet.flags, 0
-    flow.replied = flow.is_ssh = flow.finished = False
+    flow.replied = flow.proven = flow.is_ssh = flow.finished = False
+    flow.challenge = -1
     flow.tunnel_id = NO_TUNNEL
     return 1 if backward else 0
 
@@ -148,7 +150,7 @@ def _open(flow: Record, packet: Record) -> int:
 @step
 def _start(flow: Record, time_us: int, is_new: bool) -> None:
     flow.first, flow.superseded = is_new, False
-    flow.start_us = flow.last_us = flow.unreported_since_us = time_us
+    flow.start_us = flow.last_us = time_us
     flow.src_packets = flow.src_bytes = flow.src_payload_bytes = 0
     flow.dst_packets = flow.dst_bytes = flow.dst_payload_bytes = 0
 
@@ -175,10 +177,14 @@ def _count(flow: Record, packet: Record, way: int) -> None:
         flow.dst_payload_bytes += packet.payload_bytes
         flow.dst_flags |= flags
         flow.replied = True
+        flow.proven |= packet.payload_bytes > 0
+        if flags & SYN:
+            flow.challenge = (np.int64(packet.number) + 1) & 0xFFFFFFFF
     else:
         flow.src_packets += 1
         flow.src_payload_bytes += packet.payload_bytes
         flow.src_flags |= flags
+        flow.proven |= flags & (SYN | ACK) == ACK and packet.number == flow.challenge
     if flow.finished:
         flow.expires_us = flow.start_us + MAX_AGE_US
     else:

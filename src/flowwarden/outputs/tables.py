@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from flowwarden.aws import aws_client, aws_errors
 from flowwarden.errors import FlowwardenError
 from flowwarden.files import written_whole
 from flowwarden.flows.schema import COMMON_COLUMNS, with_text_addresses
@@ -63,11 +64,11 @@ def table_file(destination: str, empty: pl.DataFrame, s3_endpoint: str | None = 
 
 @contextmanager
 def _uploaded(url: str, endpoint: str | None) -> Iterator[Path]:
-    client, (bucket, key) = s3.aws_client("s3", endpoint), s3.split_url(url)
-    with s3.aws_errors(url):
+    client, (bucket, key) = aws_client("s3", endpoint), s3.split_url(url)
+    with aws_errors(url):
         # A bucket that is not there should stop the run before the other destination is written.
         s3.check_bucket(client, bucket)
     with tempfile.TemporaryDirectory(prefix="flowwarden-") as folder:
         yield (draft := Path(folder) / "table")
-        with s3.aws_errors(url), draft.open("rb") as file:
+        with aws_errors(url), draft.open("rb") as file:
             client.upload_fileobj(file, bucket, key)

@@ -20,6 +20,11 @@ def is_json(head: bytes) -> bool:
     return bool(_BEGINNING.match(head.removeprefix(BYTE_ORDER_MARK))) or _has_object_lines(head)
 
 
+def is_json_lines(head: bytes) -> bool:
+    head = head.removeprefix(BYTE_ORDER_MARK)
+    return not _WRAPPED_LIST.match(head) and not head.lstrip().startswith(b"[") and _has_object_lines(head)
+
+
 def _has_object_lines(head: bytes) -> bool:
     """A damaged or foreign first line must not hide the records below it."""
     lines = [line for line in head.removeprefix(BYTE_ORDER_MARK).split(b"\n", 12)[:12] if line.strip()]

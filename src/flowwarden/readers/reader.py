@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from flowwarden.aws import aws_client
 from flowwarden.errors import FlowwardenError, UnreadableError
 from flowwarden.flows.pairing import Pairing
 from flowwarden.flows.schema import FlowBatch
 from flowwarden.flows.tally import Tally
 from flowwarden.readers.conversion import Conversion, as_batches, parse_moment
-from flowwarden.readers.format import FILE, ReadOptions, Rows
+from flowwarden.readers.format import FILE, LINE, ReadOptions, Rows
 from flowwarden.readers.formats.registry import CAPTURE, formats_for
 from flowwarden.readers.parquet import frame_rows
 from flowwarden.readers.recognise import Recogniser, UnrelatedError, is_capture, seekable
@@ -38,7 +39,7 @@ def list_sources(inputs: Iterable[Input], options: ReadOptions) -> list[Source |
             from flowwarden.readers import s3
 
             span = parse_moment(options.since, "--since"), parse_moment(options.until, "--until")
-            objects = list(s3.list_objects(s3.aws_client("s3", options.s3_endpoint), name, *span))
+            objects = list(s3.list_objects(aws_client("s3", options.s3_endpoint), name, *span))
             if not objects:
                 raise FlowwardenError(f"{name}: no objects there" + (" in that time range" if any(span) else ""))
             found += objects
@@ -160,11 +161,13 @@ class FlowReader:
                 self.tally.files[CAPTURE] += 1
                 yield from self._captures.read(stream)
             else:
-                yield from self._numbered(source.name, *self._recogniser.rows(source.name, file, stream))
+                yield from self._numbered(
+                    source.name, *self._recogniser.rows(source.name, file, stream), source.lines_left_out
+                )
                 stream.check()
         self._sound_files += 1
 
-    def _numbered(self, name: str, format_name: str, tables: Iterable[Rows]) -> Iterator[Rows]:
+    def _numbered(self, name: str, format_name: str, tables: Iterable[Rows], lines_left_out: int = 0) -> Iterator[Rows]:
         file = len(self._names)
         self._names.append(name)
         self.tally.files[format_name] += 1
@@ -172,7 +175,11 @@ class FlowReader:
             if file in self._conversion.refused:
                 return
             if len(rows.frame):
-                yield replace(rows, frame=rows.frame.with_columns(pl.lit(file, pl.UInt32).alias(FILE)))
+                place = [
+                    pl.lit(file, pl.UInt32).alias(FILE),
+                    *([pl.col(LINE) + lines_left_out] if lines_left_out else []),
+                ]
+                yield replace(rows, frame=rows.frame.with_columns(place))
 
 
 def _gathered(parts: Iterable[Rows | FlowBatch]) -> Iterator[Rows | FlowBatch]:

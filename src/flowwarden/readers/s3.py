@@ -2,37 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import IO, Any
 
-from flowwarden.errors import FlowwardenError, import_extra
+from flowwarden.aws import ATTEMPTS, aws_errors
 from flowwarden.readers.sources import Source, is_hidden
 
-_ATTEMPTS = 5
 # AWS files a record under the day of its delivery, which may be the next.
 _DELIVERY_SLACK = timedelta(hours=2)
 _DAY_IN_KEY = re.compile(r"(?:^|/)(?:year=)?(\d{4})/(?:month=)?(\d\d)/(?:day=)?(\d\d)/")
-
-
-def aws_client(service: str, endpoint: str | None = None, region: str | None = None) -> Any:
-    boto3 = import_extra("boto3", "aws", "AWS")
-    from botocore.config import Config
-
-    config = Config(retries={"total_max_attempts": _ATTEMPTS, "mode": "standard"}, connect_timeout=5)
-    with aws_errors(service):
-        return boto3.session.Session().client(service, endpoint_url=endpoint, region_name=region, config=config)
-
-
-@contextmanager
-def aws_errors(place: str, kind: type[Exception] = FlowwardenError) -> Iterator[None]:
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    try:
-        yield
-    except (BotoCoreError, ClientError) as error:
-        raise kind(f"{place}: {str(error).splitlines()[0]}") from error
 
 
 def split_url(url: str) -> tuple[str, str]:
@@ -53,8 +32,8 @@ def list_objects(client: Any, url: str, since: datetime | None, until: datetime 
     bucket, prefix = split_url(url)
     with aws_errors(url):
         for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
-            for key in (entry["Key"] for entry in page.get("Contents", [])):
-                source = Source(f"s3://{bucket}/{key}", partial(_open, client, bucket, key), key != prefix, False)
+            for key, tag in ((entry["Key"], entry["ETag"]) for entry in page.get("Contents", [])):
+                source = Source(f"s3://{bucket}/{key}", partial(_open, client, bucket, key), key != prefix, False, tag)
                 if key == prefix and not key.endswith("/"):
                     yield source
                     return  # an object was named, not everything that begins like it
@@ -89,7 +68,7 @@ class _Download:
     def read(self, size: int) -> bytes:
         from botocore.exceptions import BotoCoreError
 
-        for _ in range(_ATTEMPTS - 1):
+        for _ in range(ATTEMPTS - 1):
             try:
                 return self._read(size)
             except BotoCoreError:

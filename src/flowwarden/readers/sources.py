@@ -30,6 +30,10 @@ class Source:
     # Found in a folder or archive, where unrelated files are to be expected.
     discovered: bool = False
     reopens: bool = True
+    # Changes with the content, where the store says so.
+    version: str = ""
+    # If it is a later piece of a file: what to add to a line's number.
+    lines_left_out: int = 0
 
 
 class Stream(io.RawIOBase):
@@ -71,6 +75,15 @@ class Stream(io.RawIOBase):
             parts.append(data)
             size -= len(data)
         return b"".join(parts)
+
+    def skip(self, size: int, file: IO[bytes]) -> None:
+        """Pass over the first `size` bytes. `file` is the one that this stream was opened on."""
+        if self.readinto_directly and file.seekable():
+            self._ahead = b""
+            file.seek(size)
+            return
+        while size and (data := self._next(min(size, _READ_BYTES))):
+            size -= len(data)
 
     def _next(self, size: int) -> bytes:
         if self._ahead:
@@ -183,7 +196,7 @@ def local_sources(name: str) -> list[Source]:
     matches = [path] if path.is_dir() else sorted(map(Path, glob.glob(name, recursive=True)))  # noqa: PTH207
     if not matches:
         raise FlowwardenError(f"{name}: no such file or folder")
-    files = [file for match in matches for file in (_walk(match, set()) if match.is_dir() else [match])]
+    files = [file for match in matches for file in (walk(match, set()) if match.is_dir() else [match])]
     if not files:
         raise FlowwardenError(f"{name}: holds no files")
     return [_file_source(file, discovered=True) for file in dict.fromkeys(files)]
@@ -193,7 +206,7 @@ def _file_source(path: Path, discovered: bool) -> Source:
     return Source(str(path), lambda: path.open("rb"), discovered, reopens=path.is_file())
 
 
-def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
+def walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
     if folder.resolve() in visited:
         return
     visited.add(folder.resolve())
@@ -204,6 +217,6 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
         return
     for entry in entries:
         if entry.is_dir():
-            yield from _walk(entry, visited)
+            yield from walk(entry, visited)
         elif entry.is_file() or not entry.exists():
             yield entry

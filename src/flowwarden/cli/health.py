@@ -1,0 +1,19 @@
+import json
+import time
+
+import typer
+
+from flowwarden.cli import shared
+
+
+def health(state: shared.StateFolder, config: shared.ConfigFile = None) -> None:
+    """Print the sensor's health as JSON. Exits with 1 if something is wrong, or if watch has stopped."""
+    from flowwarden.state.database import State
+    from flowwarden.state.health import health as health_of
+
+    shared.configure(config)
+    with State(state) as database:
+        report = health_of(database, time.time())
+    print(json.dumps(report, indent=2))
+    if not report["healthy"] or report["mode"] == "stopped":
+        raise typer.Exit(shared.THRESHOLD_REACHED)

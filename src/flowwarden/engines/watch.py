@@ -1,0 +1,304 @@
+"""The loop of `watch`: take what the feeds deliver, judge it, and store everything together."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from queue import Empty, Queue
+from threading import Event, Thread
+from typing import Any
+
+from flowwarden.config import Config
+from flowwarden.detectors.profiles import host_profiles
+from flowwarden.engines import chores, recording
+from flowwarden.engines.batch import ConfigInput, with_local
+from flowwarden.engines.learner import Learner
+from flowwarden.engines.live import LiveAnalysis
+from flowwarden.engines.models import ModelInput, open_model
+from flowwarden.errors import FlowwardenError
+from flowwarden.feeds.feed import Delivery, Feed, Surroundings
+from flowwarden.feeds.registry import open_feed
+from flowwarden.findings.finding import Finding
+from flowwarden.flows.tally import DROPPED, Tally
+from flowwarden.outputs.courier import post_news
+from flowwarden.outputs.metrics import serving_health
+from flowwarden.state import checkpoints
+from flowwarden.state.blocks import blocks_where
+from flowwarden.state.database import State, StateError
+from flowwarden.state.findings import News, store_findings
+from flowwarden.state.health import health
+from flowwarden.state.suppressions import set_configured
+
+_WAIT_S, _QUEUED_DELIVERIES, _HEARTBEAT_S, _LAST_CHORES_S = 0.1, 2, 5, 15
+# Logs tell of a blocked client's attempts this much later.
+_ECHO_S = 3600
+_RECENT_DROPS_S, _BACKLOG_S = 60, 30
+_log = logging.getLogger("flowwarden")
+
+
+class _Pace:
+    """Spaces a task's turns, so that it takes no more than a share of the time."""
+
+    def __init__(self, least_pause_s: float, share: float) -> None:
+        self._least_pause_s, self._share, self._next_s = least_pause_s, share, 0.0
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next_s
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        begin_s = time.monotonic()
+        yield
+        self._next_s = begin_s + max(self._least_pause_s, (time.monotonic() - begin_s) / self._share)
+
+
+def watch(
+    sources: Sequence[str | os.PathLike[str]] | str | os.PathLike[str],
+    state: str | os.PathLike[str],
+    *,
+    local: Sequence[str] | None = None,
+    models: Sequence[ModelInput] = (),
+    enforce: str | None = None,
+    config: ConfigInput = None,
+    once: bool = False,
+    metrics: str | None = None,
+    on_news: Callable[[News], None] = lambda news: None,
+    stopping: Event | None = None,
+) -> Tally:
+    """Follow the sources until `stopping` is set or they end, and return the account of this run."""
+    settings = with_local(config, local)
+    names = [os.fspath(one) for one in (sources if isinstance(sources, list | tuple) else [sources])]  # type: ignore[arg-type]
+    if enforce:
+        enforcer = settings.response.enforcer(enforce)
+        if not settings.local:
+            raise FlowwardenError("--enforce will not guess which hosts are ours; name their networks with --local")
+        enforcer.prepare()
+        enforcer.protected()
+    with ExitStack() as stack:
+        database = stack.enter_context(State(state, create=True))
+        stack.enter_context(database.lock("watch", "another watch is running on this state"))
+        loop = _Loop(database, settings, [open_model(model) for model in models], on_news, stopping or Event())
+        loop.open_feeds(list(dict.fromkeys(names)), once)
+        if metrics:
+            stack.enter_context(serving_health(metrics, loop.health))
+        loop.run(enforce)
+    return loop.tally
+
+
+class _Loop:
+    def __init__(
+        self, state: State, config: Config, models: list[Any], on_news: Callable[[News], None], stopping: Event
+    ) -> None:
+        self._state, self._config, self._on_news, self._stopping = state, config, on_news, stopping
+        self._destinations = config.destinations()
+        self._statistics = any(getattr(model, "needs_statistics", False) for model in models)
+        self.tally, self._earlier = Tally(), Tally.of(state.note("counts", {}))
+        self._has_baseline = any(not hasattr(model, "classify") for model in models)
+        hours = 0 if self._has_baseline else config.watch.learning_hours
+        self._learner = Learner(state.folder, hours, state.note("learned_until_hour"))
+        self._analysis = LiveAnalysis(config, models, self._learner, self.tally)
+        self._analysis.restore(state, time.time())
+        self._queue: Queue[Delivery | BaseException] = Queue(_QUEUED_DELIVERIES)
+        self._feeds: list[Feed] = []
+        self._chores: list[chores.Chore] = []
+        # What the next checkpoint stores. A finding comes with whether everything was judged.
+        self._positions: dict[str, Any] = {}
+        self._findings: dict[str, tuple[Finding, bool]] = {}
+        self._hosts: dict[str, dict[str, Any]] = {}
+        self._stored: dict[str, tuple[Any, ...]] = {}
+        self._is_unsaved = self._is_partly_judged = True
+        self._is_untidy = len(self._analysis.windows) > 0
+        self._saved_s, self._dropped_s = 0.0, -float(_RECENT_DROPS_S)
+        self._patience_s = time.monotonic() + _BACKLOG_S
+        self._storage_trouble: str | None = None
+        self._told: set[str] = set()
+        self._sensor: dict[str, Any] = {}
+        self._quick, self._full, self._saving = _Pace(0.25, 0.2), _Pace(1, 0.1), _Pace(1, 0.1)
+        self._tidying = _Pace(60, 0.02)
+
+    def open_feeds(self, names: list[str], once: bool) -> None:
+        watching, positions = self._config.watch, checkpoints.positions(self._state)
+        surroundings = Surroundings(
+            self._config.input,
+            self._statistics,
+            watching.most_open_flows,
+            watching.s3_poll_s,
+            once,
+            positions,
+            self._queue.put,
+            self._stopping,
+        )
+        self._feeds = [open_feed(name, surroundings) for name in names]
+
+    def run(self, enforce: str | None) -> None:
+        state, config = self._state, self._config
+        with state.transaction():
+            set_configured(state, config.suppress)
+            state.set_note("enforcer", enforce)
+            recording.remember(state, config.response, config.local or state.note("local", []))
+        self._chores = [chores.responding(state.folder, config, enforce)]
+        self._chores += [chores.delivering(state.folder, destination) for destination in self._destinations]
+        threads = [Thread(target=self._follow, args=[feed], daemon=True) for feed in self._feeds]
+        self._judge(is_full=True)
+        for thread in (*threads, *self._chores):
+            thread.start()
+        acting = f"blocking with {enforce}" if enforce else "only recording what it would block"
+        _log.info(f"Watching {', '.join(feed.name for feed in self._feeds)}; {acting}.")
+        try:
+            while any(thread.is_alive() for thread in threads) or not self._queue.empty():
+                self._turn()
+            self._analysis.look_at_waiting(time.time(), everything=True)
+            self._judge(is_full=True)
+            self._tidy()
+            if not self._checkpoint("stopped"):
+                raise StateError(f"{self._storage_trouble}; what came after the last checkpoint is not stored")
+        finally:
+            self._stopping.set()
+            self._stop_chores()
+
+    def _stop_chores(self) -> None:
+        deadline_s = time.monotonic() + _LAST_CHORES_S
+        for chore in self._chores:
+            chore.stop()
+        for chore in self._chores:
+            chore.join(max(deadline_s - time.monotonic(), 0))
+            if chore.trouble and chore.trouble not in self._told:
+                _log.info(f"Problem: {chore.trouble}")
+
+    def _follow(self, feed: Feed) -> None:
+        try:
+            feed.run()
+        except BaseException as error:
+            self._queue.put(error)
+
+    def _turn(self) -> None:
+        analysis = self._analysis
+        with suppress(Empty):
+            self._take(self._queue.get(timeout=_WAIT_S))
+        # Half a backlog can look like something that the whole is not.
+        is_catching_up = not any(feed.is_caught_up for feed in self._feeds) or not self._queue.empty()
+        if analysis.is_full or (self._quick.is_due and (not is_catching_up or time.monotonic() > self._patience_s)):
+            self._patience_s = time.monotonic() + (
+                _BACKLOG_S if all(not feed.is_caught_up for feed in self._feeds) else 1
+            )
+            with self._quick.turn():
+                analysis.look_at_waiting(time.time())
+                self._is_partly_judged |= analysis.has_news
+                is_full = analysis.is_full or (self._is_partly_judged and self._full.is_due)
+                if analysis.has_news and not is_full:
+                    self._judge(is_full=False)
+            if is_full:
+                with self._full.turn():
+                    self._judge(is_full=True)
+        is_idle = self._queue.empty() and all(feed.is_caught_up for feed in self._feeds)
+        if self._is_untidy and self._tidying.is_due and is_idle:
+            with self._tidying.turn():
+                self._judge(is_full=True)
+                self._tidy()
+        is_urgent = not self._storage_trouble and any(one.severity.level for one, _ in self._findings.values())
+        if is_urgent or (self._saving.is_due and (self._is_unsaved or time.monotonic() > self._saved_s + _HEARTBEAT_S)):
+            with self._saving.turn():
+                self._checkpoint("watching")
+
+    def _take(self, delivery: Delivery | BaseException) -> None:
+        if isinstance(delivery, BaseException):
+            raise delivery
+        if delivery.parts or delivery.open_flows:
+            with suppress(StateError):
+                recent = blocks_where(self._state, "enforcer IS NOT NULL AND expires_s > ?", time.time() - _ECHO_S)
+                self._analysis.blocks = [block for block in recent if block.status != "failed"]
+        self._analysis.take(delivery, time.time())
+        self._positions |= delivery.positions
+        self._is_unsaved |= bool(delivery.parts or delivery.positions or delivery.open_flows)
+        tally = delivery.tally
+        for line in [*tally.unreadable, *tally.bad_row_places]:
+            _log.info(f"Could not read {line}")
+        self._dropped_s = time.monotonic() if tally.skipped[DROPPED] else self._dropped_s
+        tally.skip("files that hold no flows", len(tally.unrelated))
+        self.tally.absorb(replace(tally, unrelated=[]))
+        del self.tally.unreadable[: -recording.MOST_NAMED_FILES]
+
+    def _judge(self, is_full: bool) -> None:
+        analysis = self._analysis
+        self._is_untidy |= analysis.has_news
+        findings = analysis.judge_everything() if is_full else analysis.judge_sources()
+        versions = {one.id: (one.severity, one.flows, one.last_seen, one.summary) for one in findings}
+        self._findings |= {one.id: (one, is_full) for one in findings if self._stored.get(one.id) != versions[one.id]}
+        self._stored = versions if is_full else self._stored | versions
+        self._is_unsaved |= bool(self._findings)
+        if is_full:
+            self._is_partly_judged = False
+            if analysis.is_full:
+                analysis.forget()
+
+    def _tidy(self) -> None:
+        """Just after everything was judged: learn, describe the hosts, and forget what is old."""
+        analysis, config = self._analysis, self._config
+        parts = list(analysis.parts("src_ip"))
+        with suppress(OSError, FlowwardenError):  # a full disk; the checkpoint reports it
+            self._learner.learn_if_due(parts, analysis.clock_us, config.enabled_detectors(), config.local)
+        self._hosts, self._is_untidy, self._is_unsaved = host_profiles(parts), False, True
+        analysis.forget()
+
+    def _checkpoint(self, mode: str) -> bool:
+        """If it fails, everything stays in memory for the next try."""
+        state, now_s, news = self._state, time.time(), []
+        self._saved_s, previous_trouble, self._storage_trouble = time.monotonic(), self._storage_trouble, None
+        try:
+            with state.transaction():
+                for is_full in (False, True):
+                    findings = [one for one, judged in self._findings.values() if judged == is_full]
+                    news += store_findings(state, findings, now_s, may_lower=is_full)
+                post_news(state, self._destinations, news)
+                checkpoints.save_positions(state, self._positions)
+                self._analysis.save(state)
+                recording.store_hosts(state, self._hosts)
+                state.set_note("sensor", sensor := self._describe(mode))
+                state.set_note("counts", sensor["counts"])
+                state.set_note("local", self._analysis.roles.local.networks)
+                state.set_note("learned_until_hour", self._learner.learned_until_hour)
+        except StateError as error:
+            self._storage_trouble = previous_trouble or f"cannot store: {error}"
+            self._tell_changes(self._describe(mode))
+            return False
+        self._tell_changes(sensor)
+        self._analysis.mark_saved()
+        self._positions, self._findings, self._hosts, self._is_unsaved = {}, {}, {}, False
+        for chore in self._chores if news else ():
+            chore.wake()
+        for entry in news:
+            self._on_news(entry)
+        return True
+
+    def _describe(self, mode: str) -> dict[str, Any]:
+        analysis, total = self._analysis, replace(self._earlier)
+        total.absorb(self.tally)
+        problems = [f"{feed.name}: {feed.trouble}" for feed in self._feeds if feed.trouble]
+        problems += filter(None, [self._storage_trouble, *(chore.trouble for chore in self._chores)])
+        problems += ["blocking or delivery has stopped; restart watch"] * any(
+            not one.is_alive() for one in self._chores
+        )
+        problems += ["the kernel is dropping packets"] * (time.monotonic() < self._dropped_s + _RECENT_DROPS_S)
+        return recording.sensor_note(mode, total, analysis.roles.local.description, analysis.suppressed) | {
+            "sources": [feed.name for feed in self._feeds],
+            "problems": problems,
+            "learning": "given with --model" if self._has_baseline else self._learner.description,
+            "contacts": len(analysis.windows),
+            "clock_us": analysis.clock_us,
+        }
+
+    def _tell_changes(self, sensor: dict[str, Any]) -> None:
+        self._sensor = sensor
+        lines = {f"Local networks: {sensor['local']}.": "", f"The baseline is {sensor['learning']}.": ""}
+        lines |= dict.fromkeys(sensor["problems"], "Problem: ")
+        for line, prefix in lines.items():
+            if line not in self._told:
+                _log.info(prefix + line)
+        self._told = set(lines)
+
+    def health(self) -> dict[str, Any]:
+        with State(self._state.folder) as state:
+            return health(state, time.time(), self._sensor)

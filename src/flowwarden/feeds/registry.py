@@ -1,0 +1,18 @@
+"""The feed for each kind of source."""
+
+import os
+
+from flowwarden.feeds.feed import Feed, Surroundings
+from flowwarden.feeds.files import FilesFeed
+from flowwarden.feeds.standard_input import StandardInputFeed
+
+
+def open_feed(source: str, surroundings: Surroundings) -> Feed:
+    if source.startswith("iface:"):
+        from flowwarden.feeds.interface import InterfaceFeed
+
+        return InterfaceFeed(source, surroundings)
+    if source == "-":
+        return StandardInputFeed(source, surroundings)
+    # Positions are kept under the name, which must not depend on the working folder.
+    return FilesFeed(source if source.startswith("s3://") else os.path.abspath(source), surroundings)  # noqa: PTH100

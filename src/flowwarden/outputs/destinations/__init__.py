@@ -1,0 +1,1 @@
+"""Where stored findings are sent. One file a destination."""

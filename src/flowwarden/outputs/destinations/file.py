@@ -1,0 +1,37 @@
+"""A file that grows by a line for each finding, for a log shipper to pick up."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from flowwarden.outputs.destinations.destination import Destination
+from flowwarden.outputs.ocsf import as_ocsf
+
+if TYPE_CHECKING:
+    from flowwarden.state.findings import News
+
+
+@dataclass(frozen=True, kw_only=True)
+class File(Destination):
+    kind = "file"
+    batch_size = 1000
+
+    path: str
+    format: Literal["json", "ocsf"] = "ocsf"
+
+    def send(self, batch: Sequence["News"]) -> dict[int, str]:
+        events = [
+            as_ocsf(news.finding, news.updated_s, news.is_new) if self.format == "ocsf" else news.finding.to_json()
+            for news in batch
+        ]
+        lines = "".join(json.dumps(event) + "\n" for event in events).encode()
+        with Path(self.path).open("ab", buffering=0) as file:
+            size = file.tell()
+            if file.write(lines) != len(lines):
+                file.truncate(size)  # half a line would spoil the next one
+                raise OSError("the disk is full")
+            os.fsync(file.fileno())
+        return {}

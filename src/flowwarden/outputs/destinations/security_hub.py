@@ -1,0 +1,96 @@
+"""AWS Security Hub, in its finding format (ASFF)."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from flowwarden.aws import aws_client, aws_errors
+from flowwarden.findings.finding import iso_time
+from flowwarden.outputs.destinations.destination import Destination
+
+if TYPE_CHECKING:
+    from flowwarden.state.findings import News
+
+_TITLE_LENGTH, _DESCRIPTION_LENGTH, _FIELD_LENGTH = 256, 1024, 2048
+_TYPES = {
+    "port_scan": "TTPs/Discovery",
+    "host_sweep": "TTPs/Discovery",
+    "brute_force": "TTPs/Credential Access",
+    "flood": "Effects/Denial of Service",
+    "beacon": "TTPs/Command and Control",
+    "exfiltration": "Effects/Data Exfiltration",
+}
+_RESOURCE_TYPES = {
+    "instance_id": ("AwsEc2Instance", "instance"),
+    "interface_id": ("AwsEc2NetworkInterface", "network-interface"),
+    "vpc_id": ("AwsEc2Vpc", "vpc"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SecurityHub(Destination):
+    kind = "security_hub"
+    # The most that a call takes. Each finding is cut to a few kB, far below the limits on size.
+    batch_size = 100
+
+    # Default: that of the AWS configuration.
+    region: str | None = None
+
+    @cached_property
+    def client(self) -> Any:
+        return aws_client("securityhub", region=self.region)
+
+    @cached_property
+    def _partition_and_account(self) -> tuple[str, str]:
+        caller = aws_client("sts", region=self.region).get_caller_identity()
+        return caller["Arn"].split(":")[1], caller["Account"]
+
+    def prepare(self) -> None:
+        _ = self.client
+
+    def send(self, batch: Sequence["News"]) -> dict[int, str]:
+        with aws_errors("Security Hub", OSError):
+            reply = self.client.batch_import_findings(Findings=[self._as_asff(news) for news in batch])
+        # A call that succeeds may still have refused some.
+        errors = {
+            entry["Id"]: f"{entry['ErrorCode']}: {entry['ErrorMessage']}" for entry in reply.get("FailedFindings", [])
+        }
+        return {at: errors[news.finding.id] for at, news in enumerate(batch) if news.finding.id in errors}
+
+    def _as_asff(self, news: "News") -> dict[str, Any]:
+        finding, region = news.finding, self.client.meta.region_name
+        (partition, account), ids = self._partition_and_account, finding.evidence.get("resource", {})
+        place = f"arn:{partition}:ec2:{region}:{ids.get('account_id', account)}"
+        resources = [
+            {"Type": kind, "Id": f"{place}:{word}/{ids[name]}"[:512]}
+            for name, (kind, word) in _RESOURCE_TYPES.items()
+            if name in ids
+        ]
+        provider = {
+            "Severity": {"Label": finding.severity.upper()},
+            "Types": [_TYPES.get(finding.kind, "Unusual Behaviors/Network Flow")],
+        }
+        details = {name: getattr(finding, name) for name in ("source", "target", "port", "flows", "campaign")}
+        details["measured"] = json.dumps(finding.evidence.get("measured", {}))
+        times = {"FirstObservedAt": finding.first_seen, "LastObservedAt": finding.last_seen}
+        times |= {"CreatedAt": datetime.fromtimestamp(news.stored_s, UTC)}
+        times |= {"UpdatedAt": datetime.fromtimestamp(news.updated_s, UTC)}
+        return {
+            "SchemaVersion": "2018-10-08",
+            "Id": finding.id,
+            "ProductArn": f"arn:{partition}:securityhub:{region}:{account}:product/{account}/default",
+            "GeneratorId": f"flowwarden/{finding.kind}",
+            "AwsAccountId": account,
+            **{name: iso_time(time) for name, time in times.items() if time},
+            "Title": finding.title[:_TITLE_LENGTH],
+            "Description": finding.summary[:_DESCRIPTION_LENGTH],
+            "Resources": resources or [{"Type": "Other", "Id": finding.local_host or finding.target or "network"}],
+            **provider,
+            "FindingProviderFields": provider,
+            "ProductFields": {
+                f"flowwarden/{name}": str(value)[:_FIELD_LENGTH] for name, value in details.items() if value
+            },
+        }

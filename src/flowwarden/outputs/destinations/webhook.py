@@ -1,0 +1,75 @@
+"""One HTTP POST for each finding."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from flowwarden.errors import FlowwardenError
+from flowwarden.outputs.destinations.destination import Destination
+from flowwarden.outputs.ocsf import as_ocsf
+
+if TYPE_CHECKING:
+    from flowwarden.state.findings import News
+
+_TIMEOUT_S = 10
+_URL = re.compile(r"https?://[\w.\[\]:-]+([/?][!-~]*)?", re.ASCII)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Webhook(Destination):
+    kind = "webhook"
+
+    # Where to post. The URL counts as a secret.
+    url: str | None = field(default=None, repr=False)
+    # Or the environment variable that holds it.
+    url_env: str | None = None
+    # The environment variable that holds a bearer token.
+    token_env: str | None = None
+    # The body: the finding, an OCSF event, or a Slack message.
+    format: Literal["json", "ocsf", "slack"] = "json"
+
+    def prepare(self) -> None:
+        if not _URL.fullmatch(self._url()):
+            raise FlowwardenError(f"outputs.{self.label}: url, or the variable in url_env, must be a plain http(s) URL")
+        if self.token_env and not re.fullmatch("[!-~]+", os.environ.get(self.token_env, "")):
+            raise FlowwardenError(f"outputs.{self.label}: set {self.token_env} to the token")
+
+    def _url(self) -> str:
+        return (self.url or os.environ.get(self.url_env or "", "")).strip()
+
+    def send(self, batch: Sequence["News"]) -> dict[int, str]:
+        import http.client
+        import urllib.request as web
+
+        (news,) = batch
+        headers = {
+            "Content-Type": "application/json",
+            "User-Agent": "flowwarden",
+            "Idempotency-Key": f"{news.finding.id}-{news.finding.severity}",
+            **({"Authorization": f"Bearer {os.environ[self.token_env]}"} if self.token_env else {}),
+        }
+        # With no handler for redirects: following one would turn the POST into a GET, and lose the finding.
+        opener = web.OpenerDirector()
+        for handler in (web.ProxyHandler(), web.HTTPHandler(), web.HTTPSHandler()):
+            opener.add_handler(handler)
+        try:
+            request = web.Request(self._url(), json.dumps(self._body(news)).encode(), headers)
+            with opener.open(request, timeout=_TIMEOUT_S) as reply:
+                status = reply.status
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            cause = getattr(error, "reason", error)
+            raise OSError(getattr(cause, "strerror", None) or type(cause).__name__) from None
+        if status == 429 or status >= 500:
+            raise OSError(f"HTTP {status}")
+        return {} if 200 <= status < 300 else {0: f"HTTP {status}"}
+
+    def _body(self, news: "News") -> dict[str, Any]:
+        finding = news.finding
+        if self.format == "slack":
+            text = f"[{finding.severity}] {finding.title}: {finding.summary} ({finding.id})"
+            # Slack reads <...> as links and mentions.
+            return {"text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"), "mrkdwn": False}
+        return as_ocsf(finding, news.updated_s, news.is_new) if self.format == "ocsf" else finding.to_json()

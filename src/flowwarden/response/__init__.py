@@ -1,0 +1,1 @@
+"""Blocking: a policy decides, and an enforcer carries it out."""

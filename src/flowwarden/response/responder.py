@@ -1,0 +1,184 @@
+"""Keeps the wanted blocks: adds what the policy allows, lifts what it no longer does, and has the firewalls follow."""
+
+import logging
+import math
+from collections.abc import Sequence
+
+from flowwarden.errors import FlowwardenError
+from flowwarden.findings.finding import Finding, Severity
+from flowwarden.findings.wording import duration
+from flowwarden.flows.addresses import Network, parse_network
+from flowwarden.response import policy
+from flowwarden.response.policy import RefusedError
+from flowwarden.response.protection import ALWAYS, Protection, of_this_host
+from flowwarden.response.settings import Response
+from flowwarden.state import blocks
+from flowwarden.state.blocks import Block, Status
+from flowwarden.state.database import State
+from flowwarden.state.findings import CURRENT, with_evidence
+
+_MANUAL_PRIORITY = len(Severity)
+_DISCOVER_EVERY_S, _RETRY_S = 300, 5
+_log = logging.getLogger("flowwarden")
+
+
+class Responder:
+    """Without an enforcer, new blocks are only recorded."""
+
+    def __init__(self, state: State, settings: Response, local: Sequence[str], enforcer: str | None) -> None:
+        self._state, self.settings, self.local, self.enforcer = state, settings, local, enforcer
+        self._discovered: dict[str, str] = {}
+        self._discovered_s = -math.inf
+        # For each enforcer: the blocks that it was last given, and when to read it back.
+        self._checked: dict[str, tuple[list[int | None], float]] = {}
+        # By enforcer, and by network.
+        self.errors: dict[str, str] = {}
+        self.failures: dict[str, str] = {}
+
+    def _protection(self, now_s: float) -> Protection:
+        if self.enforcer and now_s - self._discovered_s > _DISCOVER_EVERY_S:
+            # If this fails, so does the block: it could be of a load balancer.
+            self._discovered, self._discovered_s = self.settings.enforcer(self.enforcer).protected(), now_s
+        local = {} if self.settings.block_local else dict.fromkeys(self.local, "one of our own hosts (see block_local)")
+        allowed = dict.fromkeys(self.settings.allow, "on the allowlist")
+        return Protection(ALWAYS, of_this_host(), allowed, self._discovered, local)
+
+    def decide(self, now_s: float) -> None:
+        """Block for the recent findings, worst first. One that met a limit gets its turn later."""
+        settings = self.settings
+        rows = self._state.rows(
+            f"SELECT * FROM findings INDEXED BY findings_by_time WHERE last_us >= ? AND level >= ? AND {CURRENT} "
+            f"AND kind IN ({', '.join('?' * len(settings.kinds))}) AND verdict IS NOT 'dismissed' "
+            "ORDER BY level DESC, flows DESC",
+            *((now_s - 60 * settings.evidence_minutes) * 1e6, settings.min_severity.level, *settings.kinds),
+        )
+        blocked_for = {block.finding_id for block in self._active(now_s)}
+        if not (rows := [row for row in rows if row["id"] not in blocked_for]):
+            return
+        protection = self._protection(now_s)
+        with self._state.transaction():
+            active = {block.network: block for block in self._active(now_s)}
+            recent = [block.created_s for block in blocks.blocks_where(self._state, "expires_s > ?", now_s - 60)]
+            for row in rows:
+                try:
+                    block = self._block_for(with_evidence(self._state, row), protection, active, recent, now_s)
+                    decision = f"{'Blocked' if self.enforcer else 'Would block'} {block.address}."
+                except RefusedError as refusal:
+                    decision = f"Not blocked: {refusal}."
+                if decision != row["decision"]:
+                    self._state.update("findings", row["id"], decision=decision)
+                    if decision.startswith("Not") and not (row["decision"] or "").startswith("Blocked"):
+                        self._state.audit(now_s, "policy", "refuse", f"finding {row['id']}", decision)
+                        _log.info(f"Finding {row['id']} from {row['source'] or 'many sources'}. {decision}")
+
+    def _block_for(
+        self, finding: Finding, protection: Protection, active: dict[str, Block], recent: list[float], now_s: float
+    ) -> Block:
+        if (address := policy.offender(finding)) is None:
+            raise RefusedError("it has many sources")
+        network = parse_network(address)
+        if str(network) in active:
+            return active[str(network)]
+        policy.check_network(network, protection)
+        condition = "network = ? AND enforcer IS ? AND expires_s > ?"
+        earlier = blocks.blocks_where(self._state, condition, str(network), self.enforcer, now_s - policy.REMEMBERED_S)
+        policy.check_evidence(finding, self.settings, max((block.expires_s for block in earlier), default=0), now_s)
+        policy.check_room(recent, len(active), self.settings, now_s)
+        priority = finding.severity.level + finding.flows / (finding.flows + 1000)
+        length_s = policy.duration_s(len(earlier), self.settings)
+        active[str(network)] = block = self._add(
+            network, finding.summary, finding.id, priority, length_s, "policy", now_s
+        )
+        recent.append(now_s)
+        _log.info(
+            f"{'Blocking' if self.enforcer else 'Would block'} {address} for {duration(length_s)} ({finding.kind})."
+        )
+        return block
+
+    def block(
+        self, address: str, length_s: float, reason: str, actor: str, now_s: float, finding_id: str | None = None
+    ) -> Block:
+        """A person's block needs no evidence, but spares what the policy spares. It replaces an earlier one."""
+        network, protection = parse_network(address), self._protection(now_s)
+        with self._state.transaction():
+            active = {block.network: block for block in self._active(now_s)}
+            try:
+                policy.check_network(network, protection)
+                policy.check_room([], len(active.keys() - {str(network)}), self.settings, now_s)
+            except RefusedError as refusal:
+                raise RefusedError(f"{address} is not blocked: {refusal}") from None
+            if earlier := active.get(str(network)):
+                blocks.end_block(self._state, earlier, actor, "replaced", now_s)
+            return self._add(network, reason, finding_id, _MANUAL_PRIORITY, length_s, actor, now_s)
+
+    def _add(
+        self,
+        network: Network,
+        reason: str,
+        finding_id: str | None,
+        priority: float,
+        length_s: float,
+        actor: str,
+        now_s: float,
+    ) -> Block:
+        status = Status.REQUESTED if self.enforcer else Status.DRY_RUN
+        block = Block(str(network), self.enforcer, status, reason, finding_id, priority, now_s, now_s + length_s)
+        return blocks.add_block(self._state, block, actor)
+
+    def unblock(self, address: str | None, actor: str, now_s: float) -> list[Block]:
+        """End the blocks that cover any of `address`, or all of them."""
+        within = Protection({str(parse_network(address)): "asked for"}) if address else None
+        with self._state.transaction():
+            active = blocks.active_blocks(self._state, now_s)
+            ended = [block for block in active if not within or within.reason(parse_network(block.network))]
+            for block in ended:
+                blocks.end_block(self._state, block, actor, "by request", now_s)
+        return ended
+
+    def _active(self, now_s: float) -> list[Block]:
+        return [block for block in blocks.active_blocks(self._state, now_s) if block.enforcer == self.enforcer]
+
+    def lift_protected(self, now_s: float) -> None:
+        """The allowlist may have grown, or someone logged in, since a block was made."""
+        if active := self._active(now_s):
+            protection = self._protection(now_s)
+            for block in active:
+                if reason := protection.reason(parse_network(block.network)):
+                    blocks.end_block(self._state, block, "policy", f"it is {reason}", now_s)
+
+    def reconcile(self, now_s: float, touches_firewalls: bool = True) -> None:
+        """Make each firewall hold its wanted blocks. What fails is in `errors`, and in the blocks' status."""
+        with self._state.lock("firewall"):
+            unsettled = blocks.unsettled_blocks(self._state)
+            self._settle([block for block in unsettled if not block.enforcer], {}, now_s)
+            names = {self.enforcer, *(block.enforcer for block in unsettled)} if touches_firewalls else set()
+            for name in filter(None, names):
+                self._reconcile(name, [block for block in unsettled if block.enforcer == name], now_s)
+
+    def _reconcile(self, name: str, unsettled: list[Block], now_s: float) -> None:
+        enforcer, wanted = self.settings.enforcer(name), [block for block in unsettled if block.expires_s > now_s]
+        numbers, (last_numbers, due_s) = [block.id for block in wanted], self._checked.get(name, ([], 0))
+        if now_s < due_s and (numbers == last_numbers or name in self.errors):
+            return
+        try:
+            failures = enforcer.reconcile(wanted, self._state, now_s)
+            self.errors.pop(name, None)
+        except FlowwardenError as error:
+            self.errors[name] = str(error)
+            failures = {block.network: str(error) for block in wanted}
+        self.failures = failures
+        self._checked[name] = numbers, now_s + (_RETRY_S if name in self.errors else enforcer.check_every_s)
+        self._settle(wanted if name in self.errors else unsettled, failures, now_s)
+
+    def _settle(self, unsettled: list[Block], failures: dict[str, str], now_s: float) -> None:
+        outcomes = {block: _outcome(block, failures.get(block.network, ""), now_s) for block in unsettled}
+        if changed := {block: now for block, now in outcomes.items() if now != (block.status, block.detail)}:
+            with self._state.transaction():
+                for block, (status, detail) in changed.items():
+                    blocks.set_status(self._state, block, status, detail, now_s)
+
+
+def _outcome(block: Block, failure: str, now_s: float) -> tuple[Status, str]:
+    if block.expires_s <= now_s:
+        return Status.REMOVED if block.was_lifted else Status.EXPIRED, ""
+    return Status.FAILED if failure else Status.APPLIED if block.enforcer else Status.DRY_RUN, failure

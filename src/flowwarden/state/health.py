@@ -1,0 +1,46 @@
+"""How the sensor is doing: what it last said of itself, and what the state shows."""
+
+import shutil
+from typing import Any
+
+from flowwarden.findings.finding import Severity
+from flowwarden.flows.tally import DROPPED
+from flowwarden.state import outbox
+from flowwarden.state.database import State
+from flowwarden.state.findings import CURRENT
+
+SILENT_AFTER_S = 60
+_LEAST_FREE_BYTES = 2**22
+
+
+def health(state: State, now_s: float, sensor: dict[str, Any] | None = None) -> dict[str, Any]:
+    """`sensor` is what a running watch says of itself. It is fresher than the stored one if the disk is full."""
+    sensor = sensor or state.note("sensor", {})
+    counts, backlog, problems = sensor.get("counts", {}), outbox.backlog(state), list(sensor.get("problems", []))
+    silent_s = now_s - sensor.get("updated_s", now_s)
+    if sensor.get("mode") == "watching" and silent_s > SILENT_AFTER_S:
+        problems.append(f"watch has stored nothing for {silent_s:,.0f} s: it is down or stuck")
+    if shutil.disk_usage(state.folder).free < _LEAST_FREE_BYTES:
+        problems.append("the disk that holds the state is full")
+    problems += [
+        f"{name}: {entry['waiting']:,} waiting: {entry['error']}" for name, entry in backlog.items() if entry["error"]
+    ]
+    blocks = state.pairs("SELECT status, count(*) FROM blocks WHERE expires_s > ? GROUP BY status", now_s)
+    if blocks.get("failed"):
+        problems.append(f"{blocks['failed']:,} of the blocks failed; blocks list says why")
+    levels = state.pairs(f"SELECT level, count(*) FROM findings WHERE {CURRENT} GROUP BY level")
+    is_live = sensor.get("mode") == "watching" and sensor.get("clock_us")
+    return {
+        "healthy": not problems,
+        "problems": problems,
+        **{name: sensor.get(name) for name in ("mode", "updated_s", "sources", "local", "learning", "contacts")},
+        "lag_s": max(round(now_s - sensor["clock_us"] / 1e6, 1), 0) if is_live else None,
+        **{name: counts.get(name, 0) for name in ("packets", "records", "flows")},
+        "dropped_packets": counts.get("skipped", {}).get(DROPPED, 0),
+        **{name: counts.get(name, {}) for name in ("skipped", "bad_rows")},
+        **{name: sensor.get(name, []) for name in ("unreadable", "lacking")},
+        "suppressed": sensor.get("suppressed", 0),
+        "findings": {severity.value: levels.get(severity.level, 0) for severity in Severity},
+        "blocks": blocks,
+        "outbox": {name: entry["waiting"] for name, entry in backlog.items()},
+    }

@@ -1,0 +1,93 @@
+-- Format 1. Names that end in _us are the records' own time, and those in _s the wall clock's, both since 1970.
+
+CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE findings (
+    id TEXT PRIMARY KEY,
+    key TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    level INTEGER NOT NULL,
+    weight REAL NOT NULL, -- orders findings of one level
+    source TEXT,
+    target TEXT,
+    port INTEGER,
+    local_host TEXT,
+    direction TEXT,
+    campaign_key TEXT NOT NULL,
+    campaign TEXT,
+    first_us INTEGER,
+    last_us INTEGER,
+    flows INTEGER NOT NULL,
+    summary TEXT NOT NULL,
+    verdict TEXT, -- confirmed or dismissed
+    comment TEXT,
+    suppressed INTEGER NOT NULL DEFAULT 0,
+    superseded_by TEXT,
+    decision TEXT, -- what the policy last made of it
+    stored_s REAL NOT NULL,
+    updated_s REAL NOT NULL
+);
+CREATE INDEX findings_by_key ON findings (key);
+CREATE INDEX findings_by_source ON findings (source);
+CREATE INDEX findings_by_target ON findings (target);
+CREATE INDEX findings_by_campaign ON findings (campaign_key, campaign);
+CREATE INDEX findings_by_time ON findings (last_us);
+CREATE INDEX findings_by_rank ON findings (level DESC, weight DESC, id);
+
+-- Apart, so that lists need not read it.
+CREATE TABLE evidence (id TEXT PRIMARY KEY, document TEXT NOT NULL);
+
+CREATE TABLE suppressions (
+    id INTEGER PRIMARY KEY,
+    kind TEXT,
+    source TEXT,
+    target TEXT,
+    port INTEGER,
+    reason TEXT NOT NULL,
+    configured INTEGER NOT NULL
+);
+
+CREATE TABLE hosts (address TEXT PRIMARY KEY, profile TEXT NOT NULL);
+
+CREATE TABLE blocks (
+    id INTEGER PRIMARY KEY,
+    network TEXT NOT NULL,
+    enforcer TEXT, -- none in a dry run
+    status TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    finding_id TEXT,
+    priority REAL NOT NULL,
+    created_s REAL NOT NULL,
+    expires_s REAL NOT NULL,
+    was_lifted INTEGER NOT NULL
+);
+CREATE INDEX blocks_by_network ON blocks (network);
+CREATE INDEX blocks_by_expiry ON blocks (expires_s);
+CREATE INDEX blocks_by_status ON blocks (status);
+
+CREATE TABLE audit (
+    id INTEGER PRIMARY KEY,
+    time_s REAL NOT NULL,
+    actor TEXT NOT NULL,
+    action TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    detail TEXT NOT NULL
+);
+
+CREATE TABLE outbox (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    destination TEXT NOT NULL,
+    finding TEXT NOT NULL,
+    stored_s REAL NOT NULL,
+    updated_s REAL NOT NULL,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    due_s REAL NOT NULL DEFAULT 0,
+    error TEXT
+);
+CREATE INDEX outbox_by_destination ON outbox (destination, due_s);
+
+CREATE TABLE positions (name TEXT PRIMARY KEY, position TEXT NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE frames (id INTEGER PRIMARY KEY, name TEXT NOT NULL, parquet BLOB NOT NULL);
+CREATE INDEX frames_by_name ON frames (name);

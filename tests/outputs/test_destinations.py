@@ -1,0 +1,124 @@
+import json
+import socket
+import time
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+
+import jsonschema
+import pytest
+from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
+
+from flowwarden.findings.finding import Finding, Severity
+from flowwarden.outputs.courier import deliver, post_news
+from flowwarden.outputs.destinations.file import File
+from flowwarden.outputs.destinations.security_hub import SecurityHub
+from flowwarden.outputs.destinations.syslog import Syslog
+from flowwarden.outputs.destinations.webhook import Webhook
+from flowwarden.outputs.ocsf import SCHEMA_VERSION, as_ocsf
+from flowwarden.state.database import State
+from flowwarden.state.findings import News
+from flowwarden.state.health import health
+from tests.support import renderers, traffic
+from tests.support.tables import detect
+
+
+@pytest.fixture(scope="module")
+def findings():
+    return detect(traffic.eventful_day() + traffic.periodic(port=4444), renderers.aws)
+
+
+@pytest.fixture
+def state(tmp_path):
+    with State(tmp_path, create=True) as state:
+        yield state
+
+
+def send(state, destination, findings=()):
+    post_news(state, [destination], [News(finding, 1e9, 1e9) for finding in findings])
+    state.rows("UPDATE outbox SET due_s = 0")
+    deliver(state, destination, time.time() + 20)
+    return health(state, time.time())
+
+
+@pytest.fixture
+def receiver():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.bodies += [body] * (server.status == 200)
+            self.send_response(server.status)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.status, server.bodies, server.url = 200, [], f"http://127.0.0.1:{server.server_port}/s3cret"
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_ocsf_events_fit_the_schema(findings):
+    schema = OcsfJsonSchemaEmbedded(get_ocsf_schema(version=SCHEMA_VERSION)).get_class_schema("detection_finding")
+    validator = jsonschema.Draft202012Validator(schema)
+    bare = Finding("1", "classified_attack", Severity.LOW, None, None, None, None, None, 3, "Three rows.")
+    for finding in [*findings, bare]:
+        validator.validate(as_ocsf(finding, time.time()))
+    assert not validator.is_valid(as_ocsf(bare, 0) | {"severity_id": 17})
+
+
+@pytest.mark.parametrize("status", [503, 404, 302])
+def test_a_failing_webhook_loses_nothing_shows_in_health_and_keeps_its_secret(state, receiver, findings, status):
+    receiver.status, webhook = status, Webhook(url=receiver.url)
+    report = send(state, webhook, findings)
+    assert not report["healthy"] and f"HTTP {status}" in report["problems"][0] and "s3cret" not in f"{report}{webhook}"
+    receiver.status = 200
+    assert send(state, webhook)["healthy"]
+    assert [body["id"] for body in receiver.bodies] == [one.id for one in findings if one.severity != "low"]
+
+
+def test_slack_gets_text_and_no_markup(state, receiver, findings):
+    send(state, Webhook(url=receiver.url, format="slack"), [replace(findings[0], summary="<!channel>")])
+    assert "&lt;!channel&gt;" in receiver.bodies[0]["text"]
+
+
+def test_syslog_over_tcp_counts_octets(state, findings):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        send(state, Syslog(host="127.0.0.1", port=server.getsockname()[1], transport="tcp"), findings[:1])
+        with server.accept()[0] as peer:
+            length, message = peer.recv(4096).split(b" ", 1)
+    assert int(length) == len(message) and message.startswith(b"<27>1 2001-09-09T01:46:40Z ")
+    assert json.loads(message.split(b" ", 7)[7])["id"] == findings[0].id
+
+
+def test_a_file_grows_by_lines(state, findings, tmp_path):
+    for finding in findings[:2]:
+        send(state, File(path=str(tmp_path / "events")), [finding])
+    assert [json.loads(line)["class_uid"] for line in (tmp_path / "events").read_text().splitlines()] == [2004] * 2
+
+
+def test_security_hub_gets_batches_and_what_it_refuses_is_sent_again(state, aws, findings):
+    hub, sizes = SecurityHub(), []
+
+    def refuse_one(parsed, **call):
+        if len(sizes) == 1:
+            parsed["FailedFindings"] = [{"Id": "7", "ErrorCode": "InternalException", "ErrorMessage": "later"}]
+
+    hub.client.meta.events.register(
+        "provide-client-params", lambda params, **call: sizes.append(len(params["Findings"]))
+    )
+    hub.client.meta.events.register("after-call", refuse_one)
+    many = [replace(findings[0], id=str(number), summary="long " * 999) for number in range(230)]
+    assert send(state, hub, many)["outbox"] == {"security_hub": 1}
+    assert send(state, hub)["healthy"] and sizes == [100, 100, 30, 1]
+    first = aws("securityhub").get_findings(MaxResults=1)["Findings"][0]
+    assert len(first["Description"]) == 1024 and first["Resources"][0]["Type"] == "AwsEc2NetworkInterface"
+
+
+def test_detect_with_state_sends_each_finding_once(command, receiver, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOOK", receiver.url)
+    (config := tmp_path / "c.toml").write_text("[[outputs.webhook]]\nurl_env = 'HOOK'")
+    (log := tmp_path / "conn.log").write_bytes(renderers.zeek(traffic.guessing()))
+    for _ in range(2):
+        assert command("detect", log, "--state", tmp_path / "state", "--config", config).status == 0
+    assert [body["kind"] for body in receiver.bodies] == ["brute_force"]
