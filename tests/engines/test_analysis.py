@@ -22,6 +22,7 @@ def test_findings_do_not_depend_on_order_batches_or_spilling(batch_rows, budget_
     content = source(zeek(traffic.eventful_day() + traffic.periodic()))
     expected = [finding.to_json() for finding in flowwarden.detect(content)]
     monkeypatch.setattr(spill, "MEMORY_BUDGET_BYTES", budget_bytes)
+    monkeypatch.setattr(spill, "PART_BYTES", budget_bytes)
     analysis, (batch,) = Analysis(Config()), FlowReader(content)
     for frame in batch.frame.sample(fraction=1, shuffle=True, seed=1).iter_slices(batch_rows):
         analysis.add(FlowBatch(frame))

@@ -33,6 +33,7 @@ def test_both_directions_become_the_flow_that_zeek_saw(fields):
 
 def test_order_files_copies_and_spilling_change_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(spill, "MEMORY_BUDGET_BYTES", 20_000)
+    monkeypatch.setattr(spill, "PART_BYTES", 10_000)
     records = aws_lines([*aws_records(DAY), *aws_records(DAY, "eni-0bb22222"), *aws_records(DAY[:50])])
     random.Random(0).shuffle(records)
     for number in range(5):

@@ -11,7 +11,7 @@ import pytest
 import zstandard
 
 from flowwarden.errors import FlowwardenError
-from flowwarden.readers import s3, sources
+from flowwarden.readers import sources
 from tests.support import renderers, traffic
 from tests.support.renderers import capture, lines, zeek
 from tests.support.tables import read
@@ -95,7 +95,7 @@ def test_an_s3_prefix_with_pages_and_a_time_range(aws, monkeypatch):
         body = gzip.compress(renderers.aws(traffic.later(FLOWS, (day - 1) * 86400)))
         client.put_object(Bucket="logs", Key=f"AWSLogs/1/vpcflowlogs/us-east-1/2026/01/0{day}/a.log.gz", Body=body)
     client.meta.events.register("provide-client-params.s3.ListObjectsV2", lambda params, **_: params.update(MaxKeys=2))
-    monkeypatch.setattr(s3, "aws_client", lambda *_: client)
+    monkeypatch.setattr("flowwarden.readers.s3.aws_client", lambda *_: client)
     assert len(read("s3://logs/AWSLogs/")[0]) == 150
     flows, tally = read("s3://logs/AWSLogs/", since="2026-01-04T06:00", until="2026-01-04T20:00")
     assert len(flows) == 30 and tally.files.total() == 1

@@ -1,12 +1,12 @@
 """What each of our hosts did, as mergeable tables. Learning and judging both start from these."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import polars as pl
 
 from flowwarden.detectors.contacts import failed
 from flowwarden.flows.addresses import network_of
+from flowwarden.flows.parts import Parts
 from flowwarden.flows.schema import TCP, UDP
 
 HOURLY = [
@@ -30,21 +30,22 @@ class Habits:
     networks: pl.DataFrame
 
     @classmethod
-    def of(cls, parts_by_source: Iterable[pl.DataFrame]) -> "Habits | None":
-        tables = [
-            [
-                hourly(part),
-                part.filter(serves_port).group_by("protocol", "dst_port", host="dst_ip").agg(hour.min()),
-                part.filter(uses_port).group_by("protocol", "dst_port", host="src_ip").agg(hour.min()),
-                first_networks(part),
-            ]
-            for part in parts_by_source
-        ]
+    def of(cls, by_source: Parts) -> "Habits | None":
+        tables = list(by_source.map(_tables))
         if not tables:
             return None
         hours, *firsts = map(pl.concat, zip(*tables, strict=True))
         merged = [table.group_by(pl.exclude("hour")).min().sort(pl.all()) for table in firsts]
         return cls(merge_hours(hours), *merged)
+
+
+def _tables(part: pl.DataFrame) -> list[pl.DataFrame]:
+    return [
+        hourly(part),
+        part.filter(serves_port).group_by("protocol", "dst_port", host="dst_ip").agg(hour.min()),
+        part.filter(uses_port).group_by("protocol", "dst_port", host="src_ip").agg(hour.min()),
+        first_networks(part),
+    ]
 
 
 def first_networks(part: pl.DataFrame) -> pl.DataFrame:

@@ -1,19 +1,21 @@
 """Departures from a baseline, and what it changes in the other findings."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from flowwarden.baseline.habits import HOURLY, first_networks, hour, hourly, merge_hours, serves_port, uses_port
 from flowwarden.baseline.learn import is_notable_port, is_notable_service
 from flowwarden.baseline.model import Baseline, departures_from_usual
+from flowwarden.detectors.detector import findings_in
 from flowwarden.detectors.incidents import Incident, combined, describe, numbered
 from flowwarden.findings import wording
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.flows.addresses import format_addresses, network_of, parse_addresses
+from flowwarden.flows.parts import Parts, gathered
 
-Parts = Callable[[str], Iterable[pl.DataFrame]]
 KIND = "unusual_activity"
 # More new ports than this on one host are one finding.
 _MOST_FINDINGS_A_HOST = 3
@@ -31,12 +33,13 @@ class BaselineJudge:
     def judge(self, parts: Parts, others: list[Finding]) -> list[Finding]:
         """The other findings, weighed anew, and the departures."""
         findings = list(self._reweighed(others, parts))
-        findings += [finding for part in parts("dst_ip") for finding in self._new_services(part)]
-        findings += [finding for part in parts("src_ip") for finding in self._new_destinations(part)]
-        if len(odd_hours := self._odd_hours(parts("src_ip"))):
-            findings += self._hour_findings(
-                odd_hours, combined([_contacts_in(odd_hours, part) for part in parts("src_ip")])
-            )
+        known = self._baseline.frames["services"].rename({"host": "dst_ip"})
+        unknown = parts.then(lambda part: part.filter(serves_port).join(known, on=known.columns, how="anti"))
+        findings += findings_in(unknown.regrouped(pl.col("dst_ip")), self._new_services)
+        findings += findings_in(parts, self._new_destinations)
+        if len(odd_hours := self._odd_hours(parts)):
+            rows = parts.then(partial(_contacts_in, odd_hours)).regrouped(pl.col("host"))
+            findings += findings_in(rows, partial(self._hour_findings, odd_hours))
         return findings
 
     def _new_services(self, contacts: pl.DataFrame) -> Iterator[Finding]:
@@ -88,12 +91,11 @@ class BaselineJudge:
             seen={"ports": new["seen"]},
         )
 
-    def _odd_hours(self, parts_by_source: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    def _odd_hours(self, parts: Parts) -> pl.DataFrame:
         """The host-hours with a large upload or a high novelty score."""
-        tables = [hourly(part) for part in parts_by_source]
-        if not tables:
-            return pl.DataFrame()
-        hours = merge_hours(pl.concat(tables)).join(self._hosts, on="host", maintain_order="left")
+        if (hours := gathered(parts, hourly)).is_empty():
+            return hours
+        hours = merge_hours(hours).join(self._hosts, on="host", maintain_order="left")
         hours = hours.with_columns(novelty=self._baseline.novelty.apply(departures_from_usual(hours)))
         hours = hours.with_columns(is_upload=pl.col("sent_bytes") > pl.col("upload_threshold"))
         return hours.filter(pl.col("is_upload") | (pl.col("novelty") > self._baseline.novelty_threshold))
@@ -184,7 +186,9 @@ class BaselineJudge:
             ]
         )
         steady = self._hosts.filter(pl.col("new_networks") <= _FEW_NEW_NETWORKS)
-        met = pl.concat(map(first_networks, parts("src_ip"))).join(steady, on="host", how="semi")
+        if (met := gathered(parts, first_networks)).is_empty():
+            return set()
+        met = met.join(steady, on="host", how="semi")
         new = met.join(self._baseline.frames["networks"], on=["host", "network"], how="anti")
         telling = new.filter(pl.len().over("host") <= _FEW_NEW_NETWORKS)
         return set(pairs.with_columns(network=network_of(pl.col("peer"))).join(telling, on=["host", "network"])["id"])

@@ -1,6 +1,6 @@
 """Learning a baseline from traffic that may hold attacks."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from statistics import NormalDist
 
 import numpy as np
@@ -13,6 +13,7 @@ from flowwarden.errors import FlowwardenError
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.flows.addresses import ADDRESS, to_number
 from flowwarden.flows.outcome import FIRST_EPHEMERAL_PORT
+from flowwarden.flows.parts import Parts
 from flowwarden.flows.schema import TCP
 from flowwarden.learning.novelty import Distance
 
@@ -28,11 +29,9 @@ is_notable_service = (pl.col("protocol") == TCP) & (_port < FIRST_EPHEMERAL_PORT
 is_notable_port = (pl.col("protocol") == TCP) & ~_port.is_in(EVERYDAY_PORTS)
 
 
-def learn_baseline(
-    parts_by_source: Callable[[], Iterable[pl.DataFrame]], findings: Sequence[Finding], local: list[str], budget: float
-) -> Baseline:
+def learn_baseline(by_source: Parts, findings: Sequence[Finding], local: list[str], budget: float) -> Baseline:
     """`findings` are the behaviours' in the same traffic. Their flows are left out, unless they were there all along."""
-    spans = [(part["minute"].min(), part["minute"].max()) for part in parts_by_source() if len(part)]
+    spans = list(by_source.map(lambda part: (part["minute"].min(), part["minute"].max())))
     span_s = 60 * (int(np.ptp(np.array(spans))) + 1) if spans else 0
     ours = [finding for finding in findings if finding.is_from_inside and finding.source]
     familiar = [finding for finding in ours if finding.kind not in _NEVER_FAMILIAR and finding.span_s >= span_s / 2]
@@ -41,7 +40,7 @@ def learn_baseline(
         for finding in ours
         if finding.severity.level > (Severity.MEDIUM if finding in familiar else Severity.LOW).level
     ]
-    habits = Habits.of(_without(part, attacks) for part in parts_by_source())
+    habits = Habits.of(by_source.then(lambda part: _without(part, attacks)))
     if habits is None or habits.hours.is_empty():
         raise FlowwardenError("the input shows no traffic of local hosts to learn from; name them with --local")
     hosts = _host_figures(habits, budget)

@@ -16,16 +16,17 @@ def baseline(
     log_format: shared.LogFormat = None,
     since: shared.Since = None,
     until: shared.Until = None,
+    spark: shared.Spark = None,
     config: shared.ConfigFile = None,
 ) -> None:
     """Learn what is normal for each local host, without labels."""
-    from flowwarden.engines.batch import analyse
+    from flowwarden.engines.batch import analyse, on_cluster
     from flowwarden.files import written_whole
     from flowwarden.findings.wording import counted, duration
 
     settings = shared.configure(config, local, format=input_format, log_format=log_format, since=since, until=until)
-    with written_whole(output) as draft:
-        analysis, tally = analyse(inputs, settings)
+    with written_whole(output) as draft, on_cluster(spark) as cluster:
+        analysis, tally = analyse(inputs, settings, (), cluster)
         shared.tell_account(tally)
         shared.tell(f"Local networks: {analysis.roles.local.description}.")
         model = analysis.learn_baseline(alert_budget)

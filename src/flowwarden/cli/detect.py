@@ -21,6 +21,7 @@ def detect(
     ] = None,
     output: Annotated[Path | None, option("-o", "--output", help="Write the findings here.", metavar="FILE")] = None,
     state: Annotated[Path | None, option(help="Also store the findings here, for serve.", metavar="DIR")] = None,
+    report: Annotated[Path | None, option(help="Also write a self-contained report.", metavar="FILE.html")] = None,
     everything: Annotated[bool, option("--all", help="List every finding in the table, unfolded.")] = False,
     fail_on: Annotated[
         Severity | None, option(help="Exit with 1 at a finding this severe.", case_sensitive=False)
@@ -29,6 +30,7 @@ def detect(
     log_format: shared.LogFormat = None,
     since: shared.Since = None,
     until: shared.Until = None,
+    spark: shared.Spark = None,
     config: shared.ConfigFile = None,
 ) -> None:
     """Find intrusions, and list them worst first."""
@@ -43,7 +45,7 @@ def detect(
     )
     with ExitStack() as stack:
         draft = stack.enter_context(written_whole(output)) if output else None
-        result = batch.detect(inputs, models=models or [], state=state, config=settings)
+        result = batch.detect(inputs, models=models or [], state=state, report=report, config=settings, spark=spark)
         shared.tell_account(result.tally)
         shared.tell(f"Local networks: {result.local.description}.")
         if result.suppressed:

@@ -11,17 +11,13 @@ def flows(
     log_format: shared.LogFormat = None,
     since: shared.Since = None,
     until: shared.Until = None,
+    spark: shared.Spark = None,
     config: shared.ConfigFile = None,
 ) -> None:
     """Write the input as one table of two-way flows."""
-    from flowwarden.engines.batch import flow_tables
-    from flowwarden.outputs.tables import empty_flows, table_file
-    from flowwarden.readers.reader import FlowReader
+    from flowwarden.engines.tables import write_flows
 
-    options = shared.configure(config, format=input_format, log_format=log_format, since=since, until=until).input
-    with table_file(output, empty_flows(), options.s3_endpoint) as writer:
-        reader = FlowReader(inputs, options)
-        for table in flow_tables(reader):
-            writer.add(table)
-    shared.tell_account(reader.tally)
-    shared.finish(reader.tally)
+    settings = shared.configure(config, format=input_format, log_format=log_format, since=since, until=until)
+    tally = write_flows(inputs, output, settings, spark)
+    shared.tell_account(tally)
+    shared.finish(tally)

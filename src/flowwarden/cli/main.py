@@ -1,5 +1,6 @@
 """The `flowwarden` command."""
 
+import gc
 import logging
 import os
 import signal
@@ -21,6 +22,7 @@ from flowwarden.cli import (
     inspect,
     reproduce,
     score,
+    serve,
     train,
     watch,
 )
@@ -37,6 +39,7 @@ app = typer.Typer(
 for command in (
     detect.detect,
     watch.watch,
+    serve.serve,
     findings.findings,
     health.health,
     inspect.inspect,
@@ -77,7 +80,15 @@ class _StandardError(logging.Handler):
         tell(record.getMessage())
 
 
+def _tune_memory() -> None:
+    # Polars gives freed memory back within a second, only to ask for it again with the next batch.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:5000,muzzy_decay_ms:0,narenas:1")
+    # Findings are many small containers and no cycles, which the collector would search again and again.
+    gc.set_threshold(200_000, 20, 50)
+
+
 def run() -> None:
+    _tune_memory()
     logger = logging.getLogger("flowwarden")
     logger.handlers, logger.propagate = [_StandardError()], False
     logger.setLevel(logging.INFO)

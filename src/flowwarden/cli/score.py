@@ -1,4 +1,3 @@
-from contextlib import ExitStack
 from typing import Annotated
 
 from flowwarden.cli import shared
@@ -16,27 +15,19 @@ def score(
     quarantine: Annotated[str | None, option(help="Store every other record here.", metavar="DEST")] = None,
     input_format: shared.InputFormat = None,
     log_format: shared.LogFormat = None,
+    spark: shared.Spark = None,
     config: shared.ConfigFile = None,
 ) -> None:
     """Give each row a predicted class and a score."""
-    from flowwarden.engines.batch import no_scores, score_table, scored_batches
-    from flowwarden.engines.gate import open_gate
-    from flowwarden.outputs.tables import table_file
+    from flowwarden.engines.tables import write_scores
 
     if bool(admit) != bool(quarantine) or not (output or admit):
         raise FlowwardenError("give -o FILE, or both --admit and --quarantine")
     settings = shared.configure(config, format=input_format, log_format=log_format)
-    endpoint = settings.input.s3_endpoint
-    with ExitStack() as stack:
-        batches, tally = scored_batches(inputs, model, settings)
-        writer = stack.enter_context(table_file(output, no_scores(), endpoint)) if output else None
-        gate = stack.enter_context(open_gate(admit, quarantine, endpoint)) if admit and quarantine else None
-        for scored in batches:
-            if writer:
-                writer.add(score_table(*scored))
-            if gate:
-                gate.add(*scored)
+    tally, rows = write_scores(
+        inputs, model, output, (admit, quarantine) if admit and quarantine else None, settings, spark
+    )
     shared.tell_account(tally)
-    if gate:
-        shared.tell(f"Admitted {gate.admitted.rows:,} and quarantined {gate.quarantined.rows:,}.")
+    if admit:
+        shared.tell(f"Admitted {rows[-2]:,} and quarantined {rows[-1]:,}.")
     shared.finish(tally)

@@ -38,6 +38,7 @@ Local = Annotated[list[str] | None, option(help="One of our own networks; may be
 AddressLists = Annotated[
     list[str] | None, option("--address-list", help="A file of addresses and prefixes to report.", metavar="FILE")
 ]
+Spark = Annotated[str | None, option(help="Run on this Spark master, such as spark://host:7077.", metavar="URL")]
 StateFolder = Annotated[Path, option("--state", help="The folder for findings, blocks and progress.", metavar="DIR")]
 Enforce = Annotated[
     Literal["nftables", "aws-nacl", "aws-waf"] | None, option("--enforce", help="The firewall that carries out blocks.")

@@ -33,10 +33,12 @@ def train(
     ] = None,
     input_format: shared.InputFormat = None,
     log_format: shared.LogFormat = None,
+    spark: shared.Spark = None,
     config: shared.ConfigFile = None,
 ) -> None:
     """Train a classifier on labelled flows."""
-    from flowwarden.engines.training import estimator_for, fit_classifier, read_examples, unlabelled_rows
+    from flowwarden.engines.batch import on_cluster
+    from flowwarden.engines.training import estimator_for, fit_classifier, read_examples, unlabelled_rows, workers_for
     from flowwarden.files import written_whole
     from flowwarden.outputs.measures import measures_text
 
@@ -45,14 +47,14 @@ def train(
     estimator = estimator_for(
         method, preset, dict(text.split("=", 1) for text in settings or []), false_positive_rate, seed
     )
-    with written_whole(output) as draft:
+    with written_whole(output) as draft, on_cluster(spark) as cluster:
         reading = shared.configure(config, format=input_format, log_format=log_format)
-        examples, tally = read_examples(inputs, reading, labels)
+        examples, tally = read_examples(inputs, reading, labels, cluster)
         more = unlabelled_rows(unlabelled, examples, method, reading, tally) if unlabelled else {}
         shared.tell_account(tally)
         kept = ", ".join(f"{name} {count:,} of {examples.read[name]:,}" for name, count in examples.kept.items())
         shared.tell(f"Rows left without duplicates{', then sampled by class' if examples.sampled else ''}: {kept}.")
-        model = fit_classifier(examples, method, estimator, holdout, split, **more)
+        model = fit_classifier(examples, method, estimator, holdout, split, **more, **workers_for(method, cluster))
         model.save(draft)
     shared.tell(f"Trained {method} on {len(model.space.features)} features ({model.space.meter}); wrote {output}.")
     for name, value in model.notes["training"].items():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from flowwarden.detectors.brute_force import is_login
+from flowwarden.detectors.census import Census
 from flowwarden.detectors.contacts import FIRST, failed
 from flowwarden.detectors.detector import Detector
 from flowwarden.detectors.incidents import INCIDENT, Incident, describe, numbered, varied_source_ports
@@ -13,6 +14,7 @@ from flowwarden.detectors.services import HOUSEKEEPING_UDP_PORTS, USUAL_PORTS
 from flowwarden.detectors.timing import regularity
 from flowwarden.findings import wording
 from flowwarden.findings.finding import Finding, Severity
+from flowwarden.flows.keys import hash_of, reaching
 from flowwarden.flows.schema import TCP, UDP
 
 _KEYS = ["src_ip", "dst_ip", "dst_port", "protocol"]
@@ -27,12 +29,14 @@ _COMMON_PEER_HOSTS = 3
 # AWS's aggregation windows. Any steady talker seems to start its connections at their edges.
 _LOG_WINDOWS_S, _MOST_CONNECTIONS_A_WINDOW = (60, 600), 1.2
 _connections, _port = pl.col("connections"), pl.col("dst_port")
+_crosses = (pl.col("src_local") != pl.col("dst_local")) & (
+    (pl.col("protocol") == TCP) | ((pl.col("protocol") == UDP) & ~_port.is_in(HOUSEKEEPING_UDP_PORTS))
+)
 
 
 @dataclass(frozen=True)
 class Beacon(Detector):
     name = "beacon"
-    partition = "dst_ip"
 
     # Of the gaps between calls, the share that must keep to the period.
     on_time_share: float = 0.7
@@ -44,28 +48,24 @@ class Beacon(Detector):
     session_hours: float = 4.0
     odd_session_hours: float = 1.0
 
+    def censuses(self) -> list[Census]:
+        calls_out = pl.col("src_local") & _crosses
+        return [Census("is_common_peer", pl.col("dst_ip"), calls_out, pl.n_unique("src_ip"), _COMMON_PEER_HOSTS)]
+
     def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
-        inside, protocol = pl.col("src_local"), pl.col("protocol")
-        speaks = (protocol == TCP) | ((protocol == UDP) & ~_port.is_in(HOUSEKEEPING_UDP_PORTS))
         # Outsiders' refused probes and guesses run on timers too, and have findings of their own.
         served = (_connections > failed + pl.col("empty")) & ~is_login
-        crossing = contacts.filter(inside != pl.col("dst_local"), speaks, inside | served)
         shortest_s = 3600 * min(self.session_hours, self.odd_session_hours)
-        enough = (_connections.sum() >= min(self.surprise, self.retries)) | (pl.col("held_s").max() >= shortest_s)
-        rows = crossing.filter(enough.over(_KEYS))
+        least = min(self.surprise, self.retries)
+        calls = _connections + (pl.col("held_s") >= shortest_s) * least
+        rows = reaching(contacts.filter(_crosses, pl.col("src_local") | served), hash_of(_KEYS), calls, least)
         if rows.is_empty():
             return
         rows = numbered(rows, _KEYS)
-        callers = (
-            crossing.filter(inside)
-            .join(rows, on="dst_ip", how="semi")
-            .group_by("dst_ip")
-            .agg(callers=pl.n_unique("src_ip"))
-        )
         patterns = self._patterns(rows)
-        rows = rows.join(patterns.drop("gaps_s"), on=INCIDENT).join(callers, on="dst_ip", how="left")
+        rows = rows.join(patterns.drop("gaps_s"), on=INCIDENT, maintain_order="left")
         gaps = dict(patterns.select(INCIDENT, "gaps_s").iter_rows())
-        facts = ["period_s", "on_time_share", "surprise", "calls", "is_timed", "is_retried", "callers", "shares_files"]
+        facts = "period_s on_time_share surprise calls is_timed is_retried is_common_peer shares_files".split()
         for incident in describe(rows, _KEYS, **{name: pl.first(name) for name in facts}):
             yield self._finding(incident, gaps[incident[INCIDENT]])
 
@@ -134,7 +134,7 @@ class Beacon(Detector):
         if beacon["src_local"] and not beacon["shares_files"]:
             signs += [f"{failures:,} attempts failed"] * (failures >= max(_FAILING_SHARE * beacon["connections"], 2))
             signs += ["the port is an odd one"] * (
-                is_odd and is_small and (bool(signs) or beacon["callers"] < _COMMON_PEER_HOSTS)
+                is_odd and is_small and (bool(signs) or not beacon["is_common_peer"])
             )
         timing = {"period_s": beacon["period_s"], "gaps_s": gaps_s} if gaps_s else {}
         return beacon.finding(

@@ -20,6 +20,7 @@ from flowwarden.detectors.incidents import (
 from flowwarden.detectors.services import ACCOUNT_SERVICES, LOGIN_SERVICES, service_name
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.findings.wording import counted
+from flowwarden.flows.keys import hash_of
 from flowwarden.flows.schema import TCP
 
 _KEYS = ["src_ip", "dst_port"]
@@ -51,7 +52,7 @@ class BruteForce(Detector):
             return
         # A working session counts as a way in only once the guessing is under way.
         guesses_before = (_short + _wordless).cum_sum().over(INCIDENT)
-        rows = numbered(rows, _KEYS).with_columns(
+        rows = rows.with_columns(
             entered=(pl.col("working") > 0) & (guesses_before >= min(self.sessions.by_span().values(), default=1))
         )
         began_guessing = pl.col("working").filter(~pl.col("entered")).sum() == 0
@@ -59,28 +60,33 @@ class BruteForce(Detector):
             yield _finding(incident)
 
     def guessing(self, contacts: pl.DataFrame) -> pl.DataFrame:
-        """The contacts of the sources that guess."""
+        """The numbered contacts of the sources that guess."""
         inside = pl.col("src_local")
         takes_accounts = (pl.col("protocol") == TCP) & _port.is_in(list(ACCOUNT_SERVICES)) & ~inside
-        sessions = contacts.filter(is_login | takes_accounts, pl.col("connections") - failed + pl.col("working") > 0)
-        if sessions.is_empty():
-            return sessions
+        is_session = pl.col("connections") - failed + pl.col("working") > 0
         cases = [
-            (is_login & ~inside, _KEYS, _short, self.sessions),
-            (is_login & inside, _KEYS, _short, self.local_sessions),
-            (~is_login, _KEYS, _short, self.account_sessions),
-            (is_login, [*_KEYS, "dst_ip"], _short + _wordless, self.empty_sessions),
+            (is_login & ~inside, self.sessions),
+            (is_login & inside, self.local_sessions),
+            (takes_accounts & ~is_login, self.account_sessions),
+        ]
+        rows = combined([over_limits(contacts, _KEYS, _short, limits, case, is_session) for case, limits in cases])
+        # Sessions with no words count for each target alone, and only where the short ones did not suffice.
+        more = [
+            is_login,
+            is_session,
+            ~hash_of([*_KEYS, "minute"]).is_in(rows.select(hash_of([*_KEYS, "minute"])).to_series().implode()),
         ]
         rows = combined(
-            [over_limits(sessions.filter(case), keys, count.sum(), limits) for case, keys, count, limits in cases]
+            [rows, over_limits(contacts, [*_KEYS, "dst_ip"], _short + _wordless, self.empty_sessions, *more)]
         )
         if rows.is_empty():
             return rows
-        rows = numbered(
-            rows.unique(["src_ip", "dst_ip", "dst_port", "minute"], keep="first", maintain_order=True), _KEYS
-        )
+        rows = numbered(rows, _KEYS)
         share = (_short + _wordless).sum() / (pl.col("connections") - failed).sum()
-        return rows.filter(((share >= self.short_share) & varied_source_ports()).over(INCIDENT))
+        verdicts = rows.group_by(INCIDENT, maintain_order=True).agg(
+            guesses=(share >= self.short_share) & varied_source_ports()
+        )
+        return rows.filter(verdicts["guesses"].gather(rows[INCIDENT] - 1))
 
 
 def _finding(incident: Incident) -> Finding:

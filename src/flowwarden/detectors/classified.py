@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from flowwarden.detectors import contacts
+from flowwarden.detectors.detector import findings_in
 from flowwarden.detectors.incidents import describe, numbered
 from flowwarden.detectors.windows import Windows
 from flowwarden.findings.finding import Finding, Severity, stable_id
@@ -14,6 +16,7 @@ from flowwarden.findings.wording import counted
 from flowwarden.flows.addresses import AddressSet, format_addresses
 from flowwarden.flows.labels import BENIGN
 from flowwarden.flows.locality import LocalNetworks
+from flowwarden.flows.parts import Parts
 from flowwarden.flows.schema import FlowBatch
 from flowwarden.methods.model import Classifier
 
@@ -76,37 +79,31 @@ class Classification:
         if len(self.worst):
             self.worst = self.worst.filter(pl.col("source").is_in(sources.implode()).fill_null(True))
 
-    def findings(self, everything: Windows, local: LocalNetworks) -> Iterator[Finding]:
+    def findings(self, everything: Parts, local: LocalNetworks) -> Iterator[Finding]:
         if self.worst.is_empty():
             return
         sources = self.worst["source"].drop_nulls().implode()
         totals: dict[str | None, int] = {None: self.unaddressed_flows}
-        for part in everything.parts("src_ip"):
-            counts = part.filter(pl.col("src_ip").is_in(sources)).group_by("src_ip").agg(pl.sum("flows"))
+        for counts in everything.map(
+            lambda part: part.filter(pl.col("src_ip").is_in(sources)).group_by("src_ip").agg(pl.sum("flows"))
+        ):
             totals |= dict(zip(format_addresses(counts["src_ip"]), counts["flows"], strict=True))
         named = self.worst.with_columns(format_addresses(self.worst["source"]))
         for (family,), worst in sorted(named.partition_by("predicted", as_dict=True).items()):
             by_source = {source: at for at, source in enumerate(worst["source"])}
-            for finding in self._family_findings(family, worst, local):
+            for finding in self._family_findings(family, worst, self.flagged[family].by_source(), local):
                 at = by_source[finding.source]
                 yield self._weighed(finding, family, worst, at, totals.get(finding.source, finding.flows))
 
-    def _family_findings(self, family: str, worst: pl.DataFrame, local: LocalNetworks) -> Iterator[Finding]:
+    def _family_findings(
+        self, family: str, worst: pl.DataFrame, flagged: Parts, local: LocalNetworks
+    ) -> Iterator[Finding]:
         technique = _TECHNIQUES.get(family, _NO_TECHNIQUE)
         for flags in worst.filter(pl.col("source").is_null())["flags"]:
             evidence = {"direction": "external", "attack": dict(zip(("id", "name"), technique, strict=True))}
             identity = stable_id(KIND, self._model.method, family)
             yield Finding(identity, KIND, Severity.LOW, None, None, None, None, None, flags, "", evidence)
-        for part in self.flagged[family].parts("src_ip") if family in self.flagged else ():
-            sided = part.with_columns(
-                src_local=local.holds("src_ip"),
-                dst_local=local.holds("dst_ip"),
-                aim=pl.lit(f"{self._model.method} {family}"),
-            )
-            for incident in describe(numbered(sided, ["src_ip"]), ["src_ip", "aim"]):
-                answered = incident["connections"] > incident["refused"] + incident["silent"]
-                summary = f" from {incident.source} to {incident.target}"
-                yield incident.finding(KIND, Severity.LOW, summary, technique, {}, answered=answered)
+        yield from findings_in(flagged, partial(_incidents, f"{self._model.method} {family}", technique, local))
 
     def _weighed(self, finding: Finding, family: str, worst: pl.DataFrame, at: int, total: int) -> Finding:
         threshold = max(round(_TIMES_EXPECTED * self._model.false_positive_rate * total), _FEWEST_FLAGS)
@@ -127,3 +124,11 @@ class Classification:
         if at < _EXPLAINED_FINDINGS_A_FAMILY:
             finding.evidence["explanation"] = self._model.explain(np.array(worst["features"][at], np.float32))
         return finding
+
+
+def _incidents(aim: str, technique: tuple[str, str], local: LocalNetworks, flagged: pl.DataFrame) -> Iterator[Finding]:
+    sided = flagged.with_columns(src_local=local.holds("src_ip"), dst_local=local.holds("dst_ip"), aim=pl.lit(aim))
+    for incident in describe(numbered(sided, ["src_ip"]), ["src_ip", "aim"]):
+        answered = incident["connections"] > incident["refused"] + incident["silent"]
+        summary = f" from {incident.source} to {incident.target}"
+        yield incident.finding(KIND, Severity.LOW, summary, technique, {}, answered=answered)

@@ -6,6 +6,7 @@ Each value is a sum, a minimum, a maximum or a union, so summaries merge in any 
 import polars as pl
 
 from flowwarden.flows.addresses import AddressSet
+from flowwarden.flows.keys import hash_of
 from flowwarden.flows.outcome import carries_payload, header_bytes, ip_header_bytes
 from flowwarden.flows.schema import TCP, optional
 
@@ -17,6 +18,7 @@ SHORT_SENT_BYTES, SHORT_RECEIVED_BYTES, SHORT_DURATION_S = 4000, 6000, 180
 WORKING_BYTES, WORKING_DURATION_S = 30_000, 600
 # Packet rates are taken over at least this long, so that a brief burst is no flood.
 _RATE_SPAN_S = 10
+_SAMPLE_ROWS = 2**14
 _SYN_EXTRA_BYTES, _GREETING_BYTES = 12, 1500
 
 SUMS = [
@@ -47,10 +49,21 @@ first_us = pl.col("minute").cast(pl.Int64) * MINUTE_US + pl.col(FIRST) // 2**16
 last_us = pl.col("minute").cast(pl.Int64) * MINUTE_US + pl.col(LAST) // 2**16
 
 
-def merge(contacts: pl.LazyFrame) -> pl.LazyFrame:
-    return contacts.group_by(KEYS).agg(
-        pl.col(SUMS).sum(), pl.col(FIRST).min(), pl.col(MAXIMA).max(), pl.col(SECONDS).bitwise_or()
+def merge(contacts: pl.DataFrame) -> pl.DataFrame:
+    """One row for each key. Most rows have theirs to themselves, and only the others are aggregated."""
+    keys = contacts.select(hash_of(KEYS)).to_series()
+    if (repeats := keys.filter(~keys.is_first_distinct())).is_empty():
+        return contacts
+    repeated = keys.is_in(repeats.implode())
+    merged = (
+        contacts.lazy()
+        .with_columns(key=keys)
+        .filter(repeated)
+        .group_by("key")
+        .agg(pl.first(*KEYS), pl.sum(*SUMS), pl.min(FIRST), pl.max(*MAXIMA), pl.col(SECONDS).bitwise_or())
+        .select(contacts.columns)
     )
+    return pl.concat([contacts.filter(~repeated), merged.collect(engine="in-memory")], rechunk=True)
 
 
 def summarise(flows: pl.DataFrame, trusted_tunnels: AddressSet) -> pl.DataFrame:
@@ -130,4 +143,7 @@ def summarise(flows: pl.DataFrame, trusted_tunnels: AddressSet) -> pl.DataFrame:
         **{name: value.fill_null(False).cast(pl.UInt32) for name, value in counts.items()},
         **{name: value.fill_null(0).ceil().cast(pl.Int64) for name, value in amounts.items()},
     )
-    return merge(rows).collect()
+    summary = rows.collect(engine="in-memory")
+    # Merging is worth its cost here only where it shrinks the batch, as in a flood.
+    sample = summary.head(_SAMPLE_ROWS)
+    return merge(summary) if sample.select(hash_of(KEYS).n_unique()).item() < len(sample) / 2 else summary

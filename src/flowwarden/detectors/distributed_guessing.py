@@ -7,10 +7,11 @@ import polars as pl
 
 from flowwarden.detectors.brute_force import is_login
 from flowwarden.detectors.detector import Detector
-from flowwarden.detectors.incidents import Limits, describe, over_limits
+from flowwarden.detectors.incidents import Distinct, Limits, describe, over_limits
 from flowwarden.detectors.services import service_name
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.findings.wording import counted
+from flowwarden.flows.keys import hash_of
 
 _KEYS = ["dst_ip", "dst_port"]
 
@@ -18,18 +19,20 @@ _KEYS = ["dst_ip", "dst_port"]
 @dataclass(frozen=True)
 class DistributedGuessing(Detector):
     name = "distributed_guessing"
-    partition = "dst_ip"
 
     # Sources that make only a few sessions, all of them short.
     sources: Limits = Limits(hour=15, day=30)
     most_sessions_a_source: int = 7
 
-    def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
+    def shortlist(self, contacts: pl.DataFrame) -> pl.DataFrame:
         short, sessions = pl.col("short"), pl.col("connections")
-        logins = contacts.filter(is_login, ~pl.col("src_local"), sessions > 0)
-        quiet = short.sum().is_between(1, self.most_sessions_a_source) & (pl.sum("working") == 0)
-        rows = logins.filter(quiet.over("src_ip", *_KEYS), short > 0)
-        for attack in describe(over_limits(rows, _KEYS, pl.n_unique("src_ip"), self.sources), _KEYS):
+        is_attempt, key = is_login & ~pl.col("src_local") & (sessions > 0), hash_of(["src_ip", *_KEYS])
+        totals = contacts.lazy().filter(is_attempt).group_by(key=key).agg(pl.sum("short", "working"))
+        quiet = totals.filter(short.is_between(1, self.most_sessions_a_source), working=0).collect()["key"]
+        return contacts.filter(is_attempt, short > 0, key.is_in(quiet.implode()))
+
+    def judge_targets(self, shortlisted: pl.DataFrame) -> Iterator[Finding]:
+        for attack in describe(over_limits(shortlisted, _KEYS, Distinct("src_ip"), self.sources), _KEYS):
             yield attack.finding(
                 "brute_force",
                 Severity.MEDIUM,

@@ -35,7 +35,7 @@ class Exfiltration(Detector):
             pl.col("dst_port").is_in(USUAL_PORTS),
         )
         cases = [(is_usual, self.sent_bytes), (~is_usual, self.odd_port_sent_bytes)]
-        rows = combined([over_limits(outbound.filter(case), _KEYS, _sent.sum(), limits) for case, limits in cases])
+        rows = combined([over_limits(outbound.filter(case), _KEYS, _sent, limits) for case, limits in cases])
         if rows.is_empty():
             return
         rows = numbered(rows, _KEYS).filter((_sent.sum() >= self.ratio * pl.sum("received_bytes")).over(INCIDENT))
@@ -50,4 +50,6 @@ class Exfiltration(Detector):
                 f"in {upload.lasted}, and got {wording.size(upload['received_bytes'])} back.",
                 ("T1048", "Exfiltration Over Alternative Protocol"),
                 measured,
+                sent_bytes=upload["sent_bytes"],
+                received_bytes=upload["received_bytes"],
             )

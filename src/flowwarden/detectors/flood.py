@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from flowwarden.detectors.census import Census
 from flowwarden.detectors.contacts import failed
 from flowwarden.detectors.detector import Detector
 from flowwarden.detectors.incidents import Incident, describe, numbered
 from flowwarden.findings.finding import Finding, Severity
+from flowwarden.flows.keys import hash_of, reaching
 from flowwarden.flows.schema import TCP
 
 # A scan touches each port once or twice, however fast it is.
@@ -19,13 +21,13 @@ _FEWEST_REFLECTORS = 10
 _INTERNAL_STREAM_FACTOR = 20
 _SEVERE_FACTOR = 10
 _QUIET_MINUTES = 60
+_PAIR = ["src_ip", "dst_ip"]
 _futile = failed + pl.col("empty")
 
 
 @dataclass(frozen=True)
 class Flood(Detector):
     name = "flood"
-    partition = "dst_ip"
 
     # Connections to one host in a minute that fail or stay empty.
     futile_connections: int = 1000
@@ -35,20 +37,39 @@ class Flood(Detector):
     packets: int = 10_000
     packets_per_s: int = 500
 
+    def censuses(self) -> list[Census]:
+        trouble = _futile + pl.col("one_way_packets") + pl.col("stray_packets")
+        least = min(self.futile_connections, self.packets)
+        return [Census("is_pressed", hash_of(["dst_ip", "minute"]), trouble > 0, trouble.sum(), least)]
+
     def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
-        load = pl.col("connections") + pl.col("one_way_packets") + pl.col("stray_packets")
-        least = min(self.futile_connections, self.connections, self.packets)
-        busy = contacts.filter(load.sum().over("dst_ip", "minute") >= least)
-        if busy.is_empty():
-            return
-        alone = self._flooding(busy, ["src_ip", "dst_ip"])
-        together = self._flooding(busy.join(alone, on=["src_ip", "dst_ip", "minute"], how="anti"), ["dst_ip"])
+        return self._findings(self._alone(contacts), _PAIR)
+
+    def shortlist(self, contacts: pl.DataFrame) -> pl.DataFrame:
+        pressed = contacts.filter("is_pressed")
+        return pressed.join(self._alone(pressed), on=[*_PAIR, "minute"], how="anti") if len(pressed) else pressed
+
+    def judge_targets(self, shortlisted: pl.DataFrame) -> Iterator[Finding]:
+        together = self._flooding(shortlisted, ["dst_ip"])
         # Ordinary clients of a flooded host are no part of the flood.
-        together = together.filter(_futile + pl.col("one_way_packets") + pl.col("stray_packets") > 0)
-        for rows, keys in [(alone, ["src_ip", "dst_ip"]), (together, ["dst_ip"])]:
-            mostly_inside = pl.col("src_local").mean() > 0.5
-            for flood in describe(numbered(rows, keys, _QUIET_MINUTES), keys, mostly_inside=mostly_inside):
-                yield self._finding(Incident(flood.facts | {"src_local": flood["mostly_inside"]}))
+        return self._findings(
+            together.filter(_futile + pl.col("one_way_packets") + pl.col("stray_packets") > 0), ["dst_ip"]
+        )
+
+    def _alone(self, contacts: pl.DataFrame) -> pl.DataFrame:
+        load, least = (
+            pl.col("connections") + pl.col("one_way_packets"),
+            min(self.futile_connections, self.connections, self.packets),
+        )
+        key = hash_of([*_PAIR, "minute"])
+        # Only a source with that much load in all can have it in one minute.
+        busy = reaching(reaching(contacts, pl.col("src_ip").hash(), load, least), key, load, least)
+        return self._flooding(busy, _PAIR) if len(busy) else busy
+
+    def _findings(self, rows: pl.DataFrame, keys: list[str]) -> Iterator[Finding]:
+        mostly_inside = pl.col("src_local").mean() > 0.5
+        for flood in describe(numbered(rows, keys, _QUIET_MINUTES), keys, mostly_inside=mostly_inside):
+            yield self._finding(Incident(flood.facts | {"src_local": flood["mostly_inside"]}))
 
     def _flooding(self, rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         c = pl.col

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flowwarden.detectors.detector import Detector, probes
-from flowwarden.detectors.incidents import INCIDENT, Limits, combined, describe, numbered, over_limits
+from flowwarden.detectors.detector import Detector
+from flowwarden.detectors.incidents import INCIDENT, Distinct, Limits, combined, describe, numbered, over_limits
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.findings.wording import counted
 
@@ -27,12 +27,14 @@ class HostSweep(Detector):
     internet_failed_share: float = 0.8
 
     def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
-        tried, hosts = probes(contacts), pl.col("dst_ip").n_unique()
+        hosts, is_probe = Distinct("dst_ip"), pl.col("is_probe")
         is_outbound = pl.col("src_local") & ~pl.col("dst_local")
-        outbound = over_limits(tried.filter(is_outbound, ~pl.col("shares_files")), _KEYS, hosts, self.internet_hosts)
+        outbound = over_limits(
+            contacts, _KEYS, hosts, self.internet_hosts, is_probe, is_outbound, ~pl.col("shares_files")
+        )
         sweeps = combined(
             [
-                over_limits(tried.filter(~is_outbound), _KEYS, hosts, self.hosts),
+                over_limits(contacts, _KEYS, hosts, self.hosts, is_probe, ~is_outbound),
                 self._mostly_failing(outbound, contacts),
             ]
         )
@@ -44,7 +46,7 @@ class HostSweep(Detector):
         )
         keys = ["src_ip", "swept"]
         answering = pl.col("dst_ip").filter(pl.col("empty") > 0).n_unique()
-        for sweep in describe(numbered(sweeps, keys), keys, answering=answering):
+        for sweep in describe(numbered(sweeps, keys), keys, "targets", answering=answering):
             severity = Severity.LOW
             if sweep["src_local"]:
                 severity = Severity.HIGH if sweep["targets"] >= _WIDE_SWEEP_HOSTS else Severity.MEDIUM
@@ -56,6 +58,7 @@ class HostSweep(Detector):
                 + (f"; {sweep['answering']:,} answered." if sweep["answering"] else "."),
                 ("T1018", "Remote System Discovery") if sweep["src_local"] else ("T1595.001", "Scanning IP Blocks"),
                 sweep.against_limits("hosts"),
+                new_hosts=sweep["growth"],
             )
 
     def _mostly_failing(self, sweeps: pl.DataFrame, contacts: pl.DataFrame) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, ClassVar
 
 import polars as pl
@@ -10,6 +11,7 @@ from flowwarden.detectors.contacts import FIRST, LAST, failed, first_us, last_us
 from flowwarden.findings import wording
 from flowwarden.findings.finding import Finding, Severity, iso_time, moment_of, stable_id
 from flowwarden.flows.addresses import format_addresses
+from flowwarden.flows.keys import hash_of, reaching
 from flowwarden.flows.schema import protocol_name
 
 SPAN_MINUTES = {"minute": 1, "hour": 60, "day": 1440}
@@ -18,6 +20,9 @@ QUIET_MINUTES = 1440
 INCIDENT = "incident"
 SAMPLE_FLOWS = 3
 TIMELINE_STEPS = 24
+_SUMMED = (
+    "flows connections refused silent short empty greeted unknown working handshakes sent_bytes received_bytes".split()
+)
 
 
 @dataclass(frozen=True)
@@ -34,42 +39,68 @@ class Limits:
         return {span: limit for span in SPAN_MINUTES if (limit := getattr(self, span)) is not None}
 
 
+@dataclass(frozen=True)
+class Distinct:
+    """A measure that counts the different values of a column."""
+
+    column: str
+
+
 def numbered(rows: pl.DataFrame, keys: Sequence[str], quiet_minutes: int = QUIET_MINUTES) -> pl.DataFrame:
-    """Sort by keys and time, and number the incidents."""
-    new_key = pl.any_horizontal(pl.col(key).ne_missing(pl.col(key).shift()) for key in keys)
+    """Bring each key's rows together, in order of time, and number the incidents."""
+    key = hash_of(keys)
+    order = rows.select(key.cast(pl.Int128) * 2**60 + first_us.cast(pl.Int128)).to_series()
     after_quiet = pl.col("minute").cast(pl.Int64).diff() > quiet_minutes
-    return rows.sort(*keys, "minute").with_columns((new_key | after_quiet).fill_null(True).cum_sum().alias(INCIDENT))
+    incident = ((key != key.shift()) | after_quiet).fill_null(True).cum_sum().set_sorted()
+    return (rows if order.is_sorted() else rows[order.arg_sort()]).with_columns(incident.alias(INCIDENT))
 
 
-def over_limits(rows: pl.DataFrame, keys: Sequence[str], measure: pl.Expr, limits: Limits) -> pl.DataFrame:
-    """The rows of incidents in which `measure`, an aggregate, reaches a limit; with each span's peak and limit."""
-    spans = limits.by_span()
-    candidates = rows.filter(measure.over(keys) >= min(spans.values())) if spans and len(rows) else rows.clear()
-    if candidates.is_empty():
-        return candidates
-    candidates = numbered(candidates, keys)
-    # Windows overlap by half, so that an edge cannot hide much.
-    shifts = [(span, shift) for span in spans for shift in sorted({0, SPAN_MINUTES[span] // 2})]
-    peaks = [
-        candidates.lazy()
-        .group_by(INCIDENT, window=(pl.col("minute") + shift) // SPAN_MINUTES[span])
-        .agg(measure.cast(pl.Int64).alias(f"peak_{span}"))
-        .drop("window")
-        for span, shift in shifts
-    ]
-    reached = (
-        pl.concat(peaks, how="diagonal")
-        .group_by(INCIDENT)
+def over_limits(
+    rows: pl.DataFrame, keys: Sequence[str | pl.Expr], measure: pl.Expr | Distinct, limits: Limits, *where: pl.Expr
+) -> pl.DataFrame:
+    """The rows of incidents in which a measure reaches a limit, with each span's peak and limit.
+
+    An expression is summed. Only the rows that meet every condition of `where` count.
+    """
+    if not (spans := limits.by_span()) or rows.is_empty():
+        return rows.clear()
+    is_distinct = isinstance(measure, Distinct)
+    value = pl.col(measure.column).hash() if isinstance(measure, Distinct) else measure.cast(pl.Int64)
+    key, amount = pl.col("key"), pl.col("amount")
+    chosen = rows.lazy().with_row_index().filter(*where or [True])
+    narrow = chosen.select("index", "minute", FIRST, key=hash_of(keys), amount=value).collect(engine="in-memory")
+    if narrow.is_empty():
+        return rows.clear()
+    overall = (key ^ amount).is_first_distinct().cast(pl.UInt32) if is_distinct else amount
+    if (narrow := reaching(narrow, key, overall, min(spans.values()))).is_empty():
+        return rows.clear()
+    peaks = {}
+    for span in spans:
+        counts = []
+        # Windows overlap by half, so that an edge cannot hide much.
+        for shift in {0, SPAN_MINUTES[span] // 2}:
+            window = pl.col(INCIDENT).cast(pl.UInt64) * 2**32 + (pl.col("minute") + shift) // SPAN_MINUTES[span]
+            step = (window.hash() ^ amount).is_first_distinct().cast(pl.Int64) if is_distinct else amount
+            before_window = pl.when(window.ne_missing(window.shift())).then(step.cum_sum() - step).forward_fill()
+            counts.append(step.cum_sum() - before_window)
+        peaks[f"peak_{span}"] = pl.max_horizontal(counts)
+    narrow = numbered(narrow, ["key"])
+    highest = (
+        narrow.lazy()
+        .select(INCIDENT, **peaks)
+        .group_by(INCIDENT, maintain_order=True)
         .max()
-        .filter(pl.any_horizontal(pl.col(f"peak_{span}") >= limit for span, limit in spans.items()))
-        .with_columns(pl.lit(limit, pl.Int64).alias(f"limit_{span}") for span, limit in spans.items())
+        .collect(engine="in-memory")
     )
-    return candidates.join(reached.collect(), on=INCIDENT, maintain_order="left")
+    is_reached = pl.any_horizontal(pl.col(f"peak_{span}") >= limit for span, limit in spans.items())
+    reached = highest[narrow[INCIDENT] - 1].with_columns(narrow["index"]).filter(is_reached)
+    stated = (pl.lit(limit, pl.Int64).alias(f"limit_{span}") for span, limit in spans.items())
+    return rows[reached["index"]].with_columns(*reached.drop("index"), *stated)
 
 
 def combined(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
     filled = [part for part in parts if len(part)]
-    return pl.concat(filled, how="diagonal") if filled else parts[0]
+    return pl.concat(filled, how="diagonal", rechunk=True) if filled else parts[0]
 
 
 @dataclass(frozen=True)
@@ -140,20 +171,78 @@ class Incident:
                 "last_handshake": iso_time(moment_of(self["handshake_us"])),
                 **evidence,
                 "attack": {"id": technique[0], "name": technique[1]},
-                "sample_flows": [_sample_flow(sample) for sample in self["samples"]],
-                "timeline": _timeline(self["steps"], self["step_flows"]),
+                "sample_flows": self["sample_flows"],
+                "timeline": self["timeline"],
             },
         )
 
 
-def describe(rows: pl.DataFrame, keys: Sequence[str], **extra: pl.Expr) -> Iterator[Incident]:
-    """One `Incident` for each numbered incident in `rows`."""
+def describe(rows: pl.DataFrame, keys: Sequence[str], growing: str | None = None, /, **extra: pl.Expr) -> Iterator[Incident]:
+    """One `Incident` for each in `rows`, which are in the order that `numbered` gives.
+
+    With `growing` as "ports" or "targets", `growth` has the new ones in each step of the timeline.
+    """
     if rows.is_empty():
         return
     c = pl.col
+    ends = {"source": "src_ip", "target": "dst_ip", "port": "dst_port"}
     ordered = rows.with_columns(
-        source=format_addresses(rows["src_ip"]), target=format_addresses(rows["dst_ip"]), start_us=first_us
-    ).sort(INCIDENT, "start_us", "src_ip", "dst_ip", "dst_port", "protocol")
+        c(INCIDENT).set_sorted(), start_us=first_us, handshake_us=pl.when(c("handshakes") > 0).then(last_us)
+    )
+    new_values = {f"{name}s": hash_of([INCIDENT, column]).is_first_distinct() for name, column in ends.items()}
+    ordered = ordered.with_columns(**new_values)
+    totals = (
+        ordered.group_by(INCIDENT, maintain_order=True)
+        .agg(
+            c(*_SUMMED, *new_values).sum(),
+            c("^(peak|limit)_.*$", "end_us", "held_s", "src_local", "dst_local", "handshake_us").max(),
+            c("start_us").first(),
+            *(c(column).first().alias(name) for name, column in ends.items()),
+            *(c(key).first().alias(f"key {key}") for key in keys),
+            protocol=pl.when(pl.min("protocol") == pl.max("protocol")).then(pl.first("protocol")),
+            **extra,
+        )
+    )
+    named = totals.select(
+        pl.exclude(*ends, "^key .*$"),
+        *(pl.when(c(f"{name}s") == 1).then(name) for name in ends),
+        key=pl.concat_str([c(f"key {key}").cast(pl.String).fill_null("") for key in keys], separator=" "),
+    )
+    named = named.with_columns(
+        format_addresses(named["source"]), format_addresses(named["target"]), *_timelines(ordered, {"timeline": "flows", **({"growth": growing} if growing else {})}))
+    for facts, samples in zip(named.iter_rows(named=True), _sample_flows(ordered), strict=True):
+        facts["sample_flows"] = samples
+        yield Incident(facts)
+
+
+def varied_source_ports() -> pl.Expr:
+    """An aggregate. One source port throughout means one connection, which its exporter reported in pieces."""
+    first, last = pl.col(FIRST) % 2**16, pl.col(LAST) % 2**16
+    return (first.min() != last.max()) | (first.max() != last.min()) | (first.max() == 0)
+
+
+def _timelines(rows: pl.DataFrame, summed: dict[str, str]) -> Iterator[pl.Series]:
+    """For each incident, the sum of a column in each of some equal steps of its time."""
+    minute, incident = pl.col("minute").cast(pl.Int64), pl.col(INCIDENT)
+    begin = pl.when(incident.ne_missing(incident.shift())).then(minute).forward_fill()
+    end = pl.when(incident.ne_missing(incident.shift(-1))).then(minute).backward_fill()
+    cell = incident.rle_id().cast(pl.Int64) * TIMELINE_STEPS + (minute - begin) * TIMELINE_STEPS // (end - begin + 1)
+    cells = rows.select(*summed.values(), cell=cell.set_sorted()).group_by("cell").sum()
+    for name, column in summed.items():
+        empty = pl.zeros(rows[INCIDENT].n_unique() * TIMELINE_STEPS, pl.UInt32, eager=True)
+        yield empty.scatter(cells["cell"], cells[column]).reshape((-1, TIMELINE_STEPS)).alias(name)
+
+
+def _sample_flows(rows: pl.DataFrame) -> Iterator[list[dict[str, Any]]]:
+    """The first few of each incident."""
+    c, incident = pl.col, pl.col(INCIDENT)
+    is_early = incident.ne_missing(incident.shift(SAMPLE_FLOWS))
+    # Rows that began at the same moment are in no set order until they are sorted here.
+    early = (
+        rows.filter(c("start_us") == pl.when(is_early).then("start_us").forward_fill())
+        .sort(INCIDENT, "start_us", "src_ip", "dst_ip", "dst_port", "protocol")
+        .filter(is_early)
+    )
     outcome = (
         pl.when(c("connections") == 0)
         .then(pl.lit("midstream"))
@@ -164,72 +253,14 @@ def describe(rows: pl.DataFrame, keys: Sequence[str], **extra: pl.Expr) -> Itera
         .when(c("unknown") < c("connections"))
         .then(pl.lit("answered"))
     )
-    sample = pl.struct(
-        "start_us", "source", "target", "dst_port", "protocol", src_port=c(FIRST) % 2**16, outcome=outcome
-    )
-
-    def only(name: str) -> pl.Expr:
-        return pl.when(c(name).n_unique() == 1).then(c(name).first())
-
-    totals = (
-        ordered.with_columns(sample=sample)
-        .group_by(INCIDENT, maintain_order=True)
-        .agg(
-            c(
-                "flows",
-                "connections",
-                "refused",
-                "silent",
-                "short",
-                "empty",
-                "greeted",
-                "unknown",
-                "working",
-                "handshakes",
-            ).sum(),
-            c("sent_bytes", "received_bytes").sum(),
-            c("^(peak|limit)_.*$", "end_us", "held_s", "src_local", "dst_local").max(),
-            c("start_us").min(),
-            last_us.filter(c("handshakes") > 0).max().alias("handshake_us"),
-            only("source"),
-            only("target"),
-            only("protocol"),
-            port=only("dst_port"),
-            sources=c("src_ip").n_unique(),
-            targets=c("dst_ip").n_unique(),
-            ports=c("dst_port").n_unique(),
-            key=pl.concat_str([c(key).first().cast(pl.String).fill_null("") for key in keys], separator=" "),
-            samples=c("sample").head(SAMPLE_FLOWS),
-            **extra,
-        )
-    )
-    for facts in totals.join(_steps(ordered), on=INCIDENT, maintain_order="left").iter_rows(named=True):
-        yield Incident(facts)
-
-
-def varied_source_ports() -> pl.Expr:
-    """An aggregate. One source port throughout means one connection, which its exporter reported in pieces."""
-    first, last = pl.col(FIRST) % 2**16, pl.col(LAST) % 2**16
-    return (first.min() != first.max()) | (first != last).any() | (first.max() == 0)
-
-
-def _steps(rows: pl.DataFrame) -> pl.DataFrame:
-    minute = pl.col("minute")
-    begin, end = minute.min().over(INCIDENT), minute.max().over(INCIDENT)
-    stepped = rows.select(INCIDENT, "flows", steps=(minute - begin) * TIMELINE_STEPS // (end - begin + 1))
-    return stepped.group_by(INCIDENT, "steps").agg(step_flows=pl.sum("flows")).group_by(INCIDENT).agg(pl.all())
-
-
-def _timeline(steps: list[int], flows: list[int]) -> list[int]:
-    by_step = dict(zip(steps, flows, strict=True))
-    return [by_step.get(step, 0) for step in range(TIMELINE_STEPS)]
-
-
-def _sample_flow(sample: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "start": iso_time(moment_of(sample["start_us"])),
-        "src_ip": sample["source"],
-        "src_port": sample["src_port"],
-        "dst_ip": sample["target"],
-        **{name: sample[name] for name in ("dst_port", "protocol", "outcome")},
-    }
+    samples = early.select(
+        start=c("start_us").cast(pl.Datetime("us")).dt.to_string("iso:strict").str.replace(".000000", "", literal=True)
+        + "Z",
+        src_ip=format_addresses(early["src_ip"]),
+        src_port=c(FIRST) % 2**16,
+        dst_ip=format_addresses(early["dst_ip"]),
+        dst_port="dst_port",
+        protocol="protocol",
+        outcome=outcome,
+    ).iter_rows(named=True)
+    return (list(islice(samples, count)) for count in early[INCIDENT].rle().struct.field("len"))

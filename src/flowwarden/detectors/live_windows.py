@@ -1,11 +1,12 @@
 """Windows that can be judged again and again while summaries keep coming, and that forget to stay within a cap."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import polars as pl
 
 from flowwarden.detectors import contacts
 from flowwarden.detectors.windows import Windows
+from flowwarden.flows.parts import LocalParts, Parts
 
 FORGOTTEN = "contacts forgotten early because the windows were full"
 _KEPT_SHARE = 0.6
@@ -17,6 +18,7 @@ _MOST_PIECES = 500
 class LiveWindows(Windows):
     def __init__(self) -> None:
         self._frames: list[pl.DataFrame] = []
+        self._is_merged = True
         # Summaries of flows that are not over. They count when judging, and are replaced, not added to.
         self.provisional: list[pl.DataFrame] = []
         self.unsaved: list[pl.DataFrame] = []
@@ -27,17 +29,24 @@ class LiveWindows(Windows):
 
     def add(self, summary: pl.DataFrame) -> None:
         self._frames.append(summary)
+        self._is_merged = False
         self.unsaved.append(summary)
         if len(self._frames) > _MOST_PIECES:
             self.settled()
 
     def settled(self) -> pl.DataFrame:
-        self._frames = [_merged(self._frames)] if len(self._frames) > 1 else self._frames
+        if not self._is_merged:
+            self._frames, self._is_merged = [_merged(self._frames)], True
         return self._frames[0] if self._frames else pl.DataFrame()
 
-    def parts(self, key: str) -> Iterator[pl.DataFrame]:
-        if frames := [frame for frame in [self.settled(), *self.provisional] if len(frame)]:
-            yield _merged(frames) if len(frames) > 1 else frames[0]
+    def merged(self) -> pl.DataFrame:
+        self.settled()
+        return _merged([*self._frames, *self.provisional]) if self.provisional else self.settled()
+
+    def by_source(self) -> Parts:
+        return LocalParts.of(self.merged())
+
+    unmerged = by_source
 
     def of_sources(self, sources: pl.Series) -> pl.DataFrame:
         is_wanted = pl.col("src_ip").is_in(sources.implode())
@@ -63,6 +72,7 @@ class LiveWindows(Windows):
 
     def restore(self, frames: Sequence[pl.DataFrame]) -> None:
         self._frames += frames
+        self._is_merged &= not frames
         self._saved_rows, self._saved_pieces = len(self), len(frames)
 
     def to_save(self) -> tuple[pl.DataFrame, bool]:
@@ -70,7 +80,7 @@ class LiveWindows(Windows):
         is_piled = self._saved_pieces >= _MOST_PIECES or self._saved_rows > 2 * len(self) + 10_000
         if is_piled:
             return self.settled(), False
-        return pl.concat(self.unsaved) if self.unsaved else pl.DataFrame(), True
+        return pl.concat(self.unsaved, how="diagonal") if self.unsaved else pl.DataFrame(), True
 
     def mark_saved(self, rows: int, was_added: bool) -> None:
         self._saved_rows = rows + self._saved_rows * was_added
@@ -79,4 +89,4 @@ class LiveWindows(Windows):
 
 
 def _merged(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    return contacts.merge(pl.concat(frames).lazy()).collect()
+    return contacts.merge(pl.concat(frames, how="diagonal", rechunk=True))

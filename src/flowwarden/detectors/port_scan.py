@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flowwarden.detectors.detector import Detector, probes
-from flowwarden.detectors.incidents import Limits, describe, numbered, over_limits
+from flowwarden.detectors.detector import Detector
+from flowwarden.detectors.incidents import Distinct, Limits, describe, numbered, over_limits
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.findings.wording import counted
 from flowwarden.flows.schema import UDP
@@ -28,12 +28,14 @@ class PortScan(Detector):
         # An outsider's probes add up over all our hosts. Our own hosts are judged target by target,
         # because peer-to-peer programs also fail on many ports, though on one of each peer.
         is_inbound = ~pl.col("src_local") & pl.col("dst_local")
-        tried = probes(contacts).filter(port > 0, ~is_traceroute).with_columns(aim=pl.when(~is_inbound).then("dst_ip"))
-        scans = over_limits(tried, ["src_ip", "aim"], port.n_unique(), self.ports)
+        keys = [pl.col("src_ip"), pl.col("dst_ip").hash() * ~is_inbound]
+        scans = over_limits(
+            contacts, keys, Distinct("dst_port"), self.ports, pl.col("is_probe"), port > 0, ~is_traceroute
+        )
         if scans.is_empty():
             return
         open_ports = port.filter(pl.col("empty") > 0).unique().sort()
-        for scan in describe(numbered(scans, ["src_ip"]), ["src_ip"], open_ports=open_ports):
+        for scan in describe(numbered(scans, ["src_ip"]), ["src_ip"], "ports", open_ports=open_ports):
             found = scan["open_ports"]
             severity = Severity.LOW
             if scan["src_local"]:
@@ -46,4 +48,5 @@ class PortScan(Detector):
                 ("T1046", "Network Service Discovery") if scan["src_local"] else ("T1595", "Active Scanning"),
                 scan.against_limits("ports"),
                 open_ports=found[:_OPEN_PORTS_SHOWN],
+                new_ports=scan["growth"],
             )

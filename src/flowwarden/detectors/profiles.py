@@ -1,29 +1,26 @@
 """What a person wants to know of one of our hosts: when it was busy, what it serves, and with whom it deals."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
 
 from flowwarden.detectors.contacts import failed
+from flowwarden.flows.parts import Parts
 from flowwarden.flows.schema import with_text_addresses
 
 MOST_HOSTS = 5000
 _MOST_ENTRIES, _MOST_HOURS = 12, 24 * 31
 
 
-def host_profiles(parts_by_source: Iterable[pl.DataFrame]) -> dict[str, dict[str, Any]]:
+def host_profiles(by_source: Parts) -> dict[str, dict[str, Any]]:
     """For the busiest local hosts, as plain JSON values. The parts are marked contacts."""
-    found: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
-    for part in parts_by_source:
-        for name, query in _tables(part.lazy()).items():
-            found[name].append(query.collect())
+    found = list(by_source.map(lambda part: {name: query.collect() for name, query in _tables(part.lazy()).items()}))
     if not found:
         return {}
     flows = pl.col("flows")
     keys = {"hours": ["hour"], "services": ["protocol", "port"], "peers": ["peer"]}
-    merged = {name: pl.concat(found[name]).group_by("host", *keys[name]).sum() for name in keys}
+    merged = {name: pl.concat(tables[name] for tables in found).group_by("host", *keys[name]).sum() for name in keys}
     busiest = merged["hours"].group_by("host").agg(flows.sum()).top_k(MOST_HOSTS, by=["flows", "host"])
     profiles: defaultdict[str, dict[str, Any]] = defaultdict(lambda: {name: [] for name in keys})
     for name, table in merged.items():

@@ -1,11 +1,12 @@
 """What the input shows about the network as a whole: its own addresses and their cloud resources."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import polars as pl
 
 from flowwarden.flows.addresses import ADDRESS, format_addresses, network_of
 from flowwarden.flows.locality import NOT_HOSTS, PRIVATE, LocalNetworks
+from flowwarden.flows.parts import Parts
 from flowwarden.flows.schema import RESOURCE_COLUMNS, optional
 
 # A sensor on one host sees it in nearly every flow. So does a scanner's log, but its peers are of one network.
@@ -23,7 +24,8 @@ class SiteSurvey:
             schema={"address": ADDRESS, "marked": pl.Boolean, **dict.fromkeys(RESOURCE_COLUMNS, pl.String)}
         )
 
-    def add(self, flows: pl.DataFrame) -> None:
+    @staticmethod
+    def hosts_in(flows: pl.DataFrame) -> pl.DataFrame:
         resources = [optional(flows, name) for name in RESOURCE_COLUMNS]
         marked = [
             flows.lazy().filter(f"{side}_local").select(pl.col(f"{side}_ip").alias("address"), *resources).unique()
@@ -40,7 +42,7 @@ class SiteSurvey:
         sample = flows.select("src_ip", "dst_ip").gather_every(len(flows) // _SAMPLE_FLOWS + 1)
         leading = pl.concat(sample).drop_nulls().alias("address").value_counts()
         found.append(leading.lazy().filter(pl.col("count") * 2 > len(sample)).select("address", marked=False))
-        self.merge(pl.concat(found, how="diagonal").collect())
+        return pl.concat(found, how="diagonal").collect()
 
     def merge(self, hosts: pl.DataFrame) -> None:
         self.hosts = pl.concat([self.hosts, hosts], how="diagonal").unique()
@@ -48,14 +50,14 @@ class SiteSurvey:
     def keep_among(self, addresses: pl.Series) -> None:
         self.hosts = self.hosts.filter(pl.col("address").is_in(addresses.implode()))
 
-    def local_networks(self, stated: Sequence[str], contact_parts: Iterable[pl.DataFrame]) -> LocalNetworks:
+    def local_networks(self, stated: Sequence[str], by_source: Parts) -> LocalNetworks:
         if stated:
             return LocalNetworks.stated(stated)
         address = pl.col("address")
         public = self.hosts.filter(~PRIVATE.holds(address), ~NOT_HOSTS.holds(address))
         if self.hosts["marked"].any():
             return LocalNetworks.assumed(public.filter("marked")["address"].unique().to_list(), "logged as local")
-        hub = _hub(public["address"].unique().to_list(), contact_parts) if len(public) else None
+        hub = _hub(public["address"].unique(), by_source) if len(public) else None
         return LocalNetworks.assumed([hub] if hub else [], "in nearly every flow")
 
     def resources(self) -> dict[str, dict[str, str]]:
@@ -70,19 +72,20 @@ class SiteSurvey:
         return {row.pop("address"): {k: v for k, v in row.items() if v} for row in named.iter_rows(named=True)}
 
 
-def _hub(candidates: list[int], contact_parts: Iterable[pl.DataFrame]) -> int | None:
-    total, seen = 0, []
-    for part in contact_parts:
-        total += int(part["flows"].sum())
-        for side, other in [("src_ip", "dst_ip"), ("dst_ip", "src_ip")]:
-            peer = pl.col(other)
-            seen.append(
-                part.filter(pl.col(side).is_in(pl.Series(candidates, dtype=ADDRESS).implode()))
-                .group_by(address=side, network=pl.when(~PRIVATE.holds(peer)).then(network_of(peer)))
-                .agg(pl.sum("flows"))
-            )
-    if not seen:
+def _hub(candidates: pl.Series, by_source: Parts) -> int | None:
+    def flows_by_network(part: pl.DataFrame) -> tuple[int, pl.DataFrame]:
+        tables = [
+            part.lazy()
+            .filter(pl.col(side).is_in(candidates.implode()))
+            .group_by(address=side, network=pl.when(~PRIVATE.holds(pl.col(peer))).then(network_of(pl.col(peer))))
+            .agg(pl.sum("flows"))
+            for side, peer in [("src_ip", "dst_ip"), ("dst_ip", "src_ip")]
+        ]
+        return int(part["flows"].sum()), pl.concat(tables).collect()
+
+    if not (results := list(by_source.map(flows_by_network))):
         return None
+    total, seen = sum(count for count, _ in results), [table for _, table in results]
     flows, network = pl.col("flows"), pl.col("network")
     hubs = (
         pl.concat(seen)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from flowwarden.detectors.detector import Detector
-from flowwarden.detectors.incidents import Limits, describe, over_limits
+from flowwarden.detectors.incidents import Distinct, Limits, describe, over_limits
 from flowwarden.detectors.services import SMTP
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.flows.schema import TCP
@@ -28,7 +28,7 @@ class Spam(Detector):
             dst_port=SMTP,
             protocol=TCP,
         )
-        for run in describe(over_limits(mail, ["src_ip"], pl.n_unique("dst_ip"), self.mail_servers), ["src_ip"]):
+        for run in describe(over_limits(mail, ["src_ip"], Distinct("dst_ip"), self.mail_servers), ["src_ip"]):
             yield run.finding(
                 "flood",
                 Severity.MEDIUM,

@@ -1,16 +1,17 @@
 """Flow batches in, findings out. Files, live traffic and Spark all go through here."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from flowwarden.config import Config
 from flowwarden.detectors import contacts
-from flowwarden.detectors.detector import Detector
-from flowwarden.detectors.profiles import host_profiles
+from flowwarden.detectors.detector import Detector, findings_in
 from flowwarden.detectors.roles import Roles
 from flowwarden.detectors.site import SiteSurvey
 from flowwarden.detectors.windows import Windows
@@ -18,6 +19,7 @@ from flowwarden.findings.finding import Finding
 from flowwarden.findings.ranking import rank
 from flowwarden.flows.addresses import AddressSet
 from flowwarden.flows.locality import LocalNetworks
+from flowwarden.flows.parts import Parts
 from flowwarden.flows.schema import FlowBatch
 from flowwarden.flows.tally import Tally
 
@@ -33,8 +35,6 @@ class Detection(Sequence[Finding]):
     local: LocalNetworks
     suppressed: int = 0
     tally: Tally = field(default_factory=Tally)
-    # Gives the local hosts' profiles, which only the console and the report need.
-    hosts: Callable[[], dict[str, dict[str, Any]]] = field(default=dict, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.findings)
@@ -56,7 +56,7 @@ class Analysis:
         for detector in config.enabled_detectors():
             detector.prepare()
         self.windows = new_windows()
-        self.site = SiteSurvey()
+        self.site, self._lock = SiteSurvey(), Lock()
         self.baselines = [model for model in models if not hasattr(model, "classify")]
         self.classifications = []
         for model in models:
@@ -66,50 +66,67 @@ class Analysis:
                 self.classifications.append(Classification(model, self._trusted_tunnels, new_windows))
 
     def add(self, batch: FlowBatch) -> None:
-        for classification in self.classifications:
-            classification.add(batch)
+        """Several threads may add at once."""
         self.windows.add(contacts.summarise(batch.frame, self._trusted_tunnels))
-        self.site.add(batch.frame)
+        hosts = self.site.hosts_in(batch.frame)
+        with self._lock:
+            self.site.merge(hosts)
+            for classification in self.classifications:
+                classification.add(batch)
 
-    def local_networks(self, parts_by_source: Iterable[pl.DataFrame]) -> LocalNetworks:
+    def find_roles(self, by_source: Parts) -> Roles:
         learned = [network for baseline in self.baselines for network in baseline.local]
-        return self.site.local_networks(self._config.local or learned, parts_by_source)
+        local = self.site.local_networks(self._config.local or learned, by_source)
+        censuses = [census for detector in self._config.enabled_detectors() for census in detector.censuses()]
+        return Roles.find(local, by_source, censuses)
 
     @cached_property
     def roles(self) -> Roles:
-        return Roles.find(self.local_networks(self.windows.parts("src_ip")), self.windows.parts("src_ip"))
+        return self.find_roles(self.windows.unmerged())
 
-    def parts(self, key: str) -> Iterator[pl.DataFrame]:
-        return map(self.roles.mark, self.windows.parts(key))
+    def marked(self) -> Parts:
+        return self.windows.by_source().then(self.roles.mark)
+
+    def classified(self, by_source: Parts) -> Iterator[Finding]:
+        for one in self.classifications:
+            yield from one.findings(by_source, self.roles.local)
 
     def finish(self) -> Detection:
-        findings = judge(self.parts, self._config.enabled_detectors(), self.baselines)
-        for classification in self.classifications:
-            findings += classification.findings(self.windows, self.roles.local)
+        findings = judge(self.marked(), self._config.enabled_detectors(), self.baselines)
+        findings += self.classified(self.windows.unmerged())
         add_resources(findings, self.site)
         ranked, suppressed = rank(findings, self._config.suppress)
-        return Detection(ranked, self.roles.local, suppressed, hosts=lambda: host_profiles(self.parts("src_ip")))
+        return Detection(ranked, self.roles.local, suppressed)
 
     def learn_baseline(self, alerts_a_host_day: float) -> "Baseline":
         from flowwarden.baseline.learn import learn_baseline
 
-        findings = judge(self.parts, self._config.enabled_detectors(), [])
-        return learn_baseline(lambda: self.parts("src_ip"), findings, self._config.local, alerts_a_host_day)
+        findings = judge(self.marked(), self._config.enabled_detectors(), [])
+        return learn_baseline(self.marked(), findings, self._config.local, alerts_a_host_day)
 
 
-def judge(
-    parts: Callable[[str], Iterable[pl.DataFrame]], detectors: Sequence[Detector], baselines: Sequence["Baseline"]
-) -> list[Finding]:
-    """`parts` gives marked contacts, in parts that hold whole sources or whole targets."""
-    findings: list[Finding] = []
-    for key in ("src_ip", "dst_ip"):
-        for part in parts(key):
-            findings += [finding for one in detectors if one.partition == key for finding in one.judge(part)]
+def judge(marked: Parts, detectors: Sequence[Detector], baselines: Sequence["Baseline"]) -> list[Finding]:
+    """`marked` are contacts as `Roles.mark` gives them, in parts that hold whole sources."""
+
+    def judge_and_shortlist(contacts: pl.DataFrame) -> tuple[list[Finding], pl.DataFrame]:
+        lists = [one.shortlist(contacts).with_columns(detector=number) for number, one in enumerate(detectors)]
+        return judge_sources(contacts, detectors), pl.concat(lists or [contacts.clear()])
+
+    def judge_targets(shortlisted: pl.DataFrame) -> Iterator[Finding]:
+        for (number,), rows in shortlisted.partition_by("detector", as_dict=True).items():
+            yield from detectors[number].judge_targets(rows)
+
+    found, shortlisted = marked.sifted(judge_and_shortlist)
+    findings = [*chain(*found), *findings_in(shortlisted.regrouped(pl.col("dst_ip")), judge_targets)]
     for baseline in baselines:
         from flowwarden.baseline.judge import BaselineJudge
 
-        findings = BaselineJudge(baseline).judge(parts, findings)
+        findings = BaselineJudge(baseline).judge(marked, findings)
     return findings
+
+
+def judge_sources(contacts: pl.DataFrame, detectors: Sequence[Detector]) -> list[Finding]:
+    return [finding for detector in detectors for finding in detector.judge(contacts)]
 
 
 def add_resources(findings: Sequence[Finding], site: SiteSurvey) -> None:

@@ -3,16 +3,19 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from flowwarden.config import Config, load_config
+from flowwarden.detectors.profiles import host_profiles
 from flowwarden.engines.analysis import Analysis, Detection
 from flowwarden.engines.models import ModelInput, for_models, open_classifier, open_model
-from flowwarden.errors import FlowwardenError
+from flowwarden.errors import FlowwardenError, import_extra
 from flowwarden.evaluation.measures import Confusion, confusion_of, report
+from flowwarden.files import written_whole
 from flowwarden.flows.labels import families
 from flowwarden.flows.schema import COMMON_COLUMNS, METER, PROBLEM, FlowBatch, with_text_addresses
 from flowwarden.flows.tally import Tally, warn_if_incomplete
@@ -22,8 +25,10 @@ from flowwarden.threads import one_ahead
 
 if TYPE_CHECKING:
     from flowwarden.baseline.model import Baseline
+    from flowwarden.engines.cluster.jobs import Cluster
 
 Inputs = Input | Sequence[Input]
+Spark = Any  # a master's URL, a SparkSession, or None
 ConfigInput = Config | str | os.PathLike[str] | None
 
 
@@ -38,32 +43,61 @@ def detect(
     local: Sequence[str] | None = None,
     models: Sequence[ModelInput] = (),
     state: str | os.PathLike[str] | None = None,
+    report: str | os.PathLike[str] | None = None,
     config: ConfigInput = None,
+    spark: Spark = None,
 ) -> Detection:
     """Find intrusions in captures and flow logs. The result is a sequence of findings, worst first."""
     settings = with_local(config, local)
-    analysis, tally = analyse(inputs, settings, models)
-    warn_if_incomplete(tally)
-    result = replace(analysis.finish(), tally=tally)
-    if state is not None:
-        from flowwarden.engines.recording import record
+    with ExitStack() as stack:
+        draft = None if report is None else stack.enter_context(written_whole(report))
+        if draft:
+            import_extra("jinja2", "console", "--report")
+        analysis, tally = analyse(inputs, settings, models, stack.enter_context(on_cluster(spark)))
+        warn_if_incomplete(tally)
+        result = replace(analysis.finish(), tally=tally)
+        hosts = host_profiles(analysis.marked()) if draft or state is not None else {}
+        if state is not None:
+            from flowwarden.engines.recording import record
 
-        record(result, state, settings)
+            record(result, hosts, state, settings)
+        if draft:
+            from flowwarden.engines.recording import write_report
+
+            write_report(result, hosts, draft)
     return result
 
 
 def learn_baseline(
-    inputs: Inputs, *, local: Sequence[str] | None = None, alert_budget: float = 0.5, config: ConfigInput = None
+    inputs: Inputs,
+    *,
+    local: Sequence[str] | None = None,
+    alert_budget: float = 0.5,
+    config: ConfigInput = None,
+    spark: Spark = None,
 ) -> "Baseline":
     """Learn each local host's normal. `alert_budget` is the false alerts to allow for each host and day."""
-    analysis, tally = analyse(inputs, with_local(config, local))
-    warn_if_incomplete(tally)
-    return analysis.learn_baseline(alert_budget)
+    with on_cluster(spark) as cluster:
+        analysis, tally = analyse(inputs, with_local(config, local), (), cluster)
+        warn_if_incomplete(tally)
+        return analysis.learn_baseline(alert_budget)
 
 
-def analyse(inputs: Inputs, config: Config, models: Sequence[ModelInput] = ()) -> tuple[Analysis, Tally]:
+def on_cluster(spark: Spark) -> AbstractContextManager["Cluster | None"]:
+    if spark is None:
+        return nullcontext()
+    from flowwarden.engines.cluster.session import connected
+
+    return connected(spark)
+
+
+def analyse(
+    inputs: Inputs, config: Config, models: Sequence[ModelInput] = (), cluster: "Cluster | None" = None
+) -> tuple[Analysis, Tally]:
     analysis = Analysis(config, opened := [open_model(model) for model in models])
     classifiers = [model for model in opened if hasattr(model, "classify")]
+    if cluster:
+        return analysis, cluster.analyse(inputs, config, classifiers, analysis)
     reader = FlowReader(inputs, config.input, statistics=any(model.needs_statistics for model in classifiers))
     for batch in one_ahead(for_models(reader, classifiers)):
         analysis.add(batch)

@@ -12,6 +12,7 @@ from flowwarden.engines.analysis import judge
 from flowwarden.engines.models import load_model
 from flowwarden.errors import FlowwardenError
 from flowwarden.findings.finding import Finding, time_us_of
+from flowwarden.flows.parts import Parts
 
 if TYPE_CHECKING:
     from flowwarden.baseline.model import Baseline
@@ -37,33 +38,29 @@ class Learner:
             return "not being learned"
         return f"still learning: {self._hours_seen} of {self._learning_hours:g} hours seen, so no unusual_activity yet"
 
-    def judge(self, parts: Sequence[pl.DataFrame], findings: list[Finding]) -> list[Finding]:
+    def judge(self, parts: Parts, findings: list[Finding]) -> list[Finding]:
         if self.baseline is None or self.learned_until_hour is None:
             return findings
         from flowwarden.baseline.judge import BaselineJudge
 
         minute = 60 * self.learned_until_hour
-        later = [rows for part in parts if len(rows := part.filter(pl.col("minute") >= minute))]
+        later = parts.then(lambda part: part.filter(pl.col("minute") >= minute))
         going_on = {one.id for one in findings if (time_us_of(one.last_seen) or 0) >= minute * 60 * 10**6}
-        if not later:
-            return findings
-        judged = BaselineJudge(self.baseline).judge(lambda key: later, [one for one in findings if one.id in going_on])
+        judged = BaselineJudge(self.baseline).judge(later, [one for one in findings if one.id in going_on])
         return [one for one in findings if one.id not in going_on] + judged
 
-    def learn_if_due(
-        self, parts: Sequence[pl.DataFrame], clock_us: int, detectors: Sequence[Detector], local: list[str]
-    ) -> None:
+    def learn_if_due(self, parts: Parts, clock_us: int, detectors: Sequence[Detector], local: list[str]) -> None:
         hour = clock_us // 3_600_000_000
         if not self._learning_hours or hour < (self.learned_until_hour or 0) + _RELEARN_HOURS - 1:
             return
-        parts = [rows for part in parts if len(rows := part.filter(pl.col("minute") // 60 <= hour))]
-        self._hours_seen = sum(int((part["minute"] // 60).n_unique()) - 1 for part in parts)
+        parts = parts.then(lambda part: part.filter(pl.col("minute") // 60 <= hour))
+        self._hours_seen = sum(parts.map(lambda part: (part["minute"] // 60).n_unique() - 1))
         if self._hours_seen < self._learning_hours and self.baseline is None:
             return
         from flowwarden.baseline.learn import learn_baseline
 
         try:
-            learned = learn_baseline(lambda: parts, judge(lambda key: parts, detectors, []), local, _ALERTS_A_HOST_DAY)
+            learned = learn_baseline(parts, judge(parts, detectors, []), local, _ALERTS_A_HOST_DAY)
         except FlowwardenError:
             return  # none of the traffic is ours
         learned = _with_earlier_habits(learned, self.baseline) if self.baseline else learned

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, cast
 
 import polars as pl
@@ -9,13 +10,13 @@ import polars as pl
 from flowwarden.config import Config
 from flowwarden.detectors import contacts
 from flowwarden.detectors.live_windows import FORGOTTEN, LiveWindows
-from flowwarden.detectors.roles import Roles
-from flowwarden.engines.analysis import Analysis, add_resources, judge
+from flowwarden.engines.analysis import Analysis, add_resources, judge, judge_sources
 from flowwarden.features.context import RecentContext
 from flowwarden.feeds.feed import Delivery
 from flowwarden.findings.finding import Finding
 from flowwarden.findings.ranking import rank
 from flowwarden.flows.addresses import ADDRESS
+from flowwarden.flows.parts import LocalParts
 from flowwarden.flows.schema import FlowBatch
 from flowwarden.flows.tally import Tally
 from flowwarden.flows.waiting import MOST_RECORDS, WaitingRecords
@@ -100,7 +101,7 @@ class LiveAnalysis(Analysis):
         for flows in filter(len, (without_blocked(batch.frame, self.blocks) for batch in batches)):
             self._provisional[name].append(summary := contacts.summarise(flows, self._trusted_tunnels))
             changed = summary.filter(~summary.hash_rows().is_in(pl.concat(before).implode())) if before else summary
-            self.site.add(flows)
+            self.site.merge(self.site.hosts_in(flows))
             if len(changed):
                 self._note_news(flows, changed["src_ip"], now_s)
         self.windows.provisional = [summary for summaries in self._provisional.values() for summary in summaries]
@@ -115,7 +116,7 @@ class LiveAnalysis(Analysis):
         """The quick look: only the sources with news, and only the detectors that go source by source."""
         touched, self._touched = pl.concat(self._touched), []
         rows = self.roles.mark(self.windows.of_sources(touched))
-        findings = judge(lambda key: [rows] if key == "src_ip" else [], self._config.enabled_detectors(), [])
+        findings = judge_sources(rows, self._config.enabled_detectors())
         # What a baseline would lower must wait for the full look.
         baselines = [*self.baselines, *filter(None, [self._learner.baseline])]
         familiar = {tuple(entry) for baseline in baselines for entry in baseline.familiar}
@@ -124,13 +125,11 @@ class LiveAnalysis(Analysis):
         ]
 
     def judge_everything(self) -> list[Finding]:
-        self._touched, parts = [], list(self.windows.parts("src_ip"))
-        self.roles = Roles.find(self.local_networks(parts), parts)
-        parts = [self.roles.mark(part) for part in parts]
-        findings = judge(lambda key: parts, self._config.enabled_detectors(), self.baselines)
-        findings = self._learner.judge(parts, findings)
-        for classification in self.classifications:
-            findings += classification.findings(self.windows, self.roles.local)
+        self._touched, by_source = [], self.windows.by_source()
+        self.roles = self.find_roles(by_source)
+        marked = LocalParts.of(*by_source.map(self.roles.mark))
+        findings = self._learner.judge(marked, judge(marked, self._config.enabled_detectors(), self.baselines))
+        findings += self.classified(by_source)
         ranked, self.suppressed = self._ranked(findings)
         return ranked
 
@@ -148,7 +147,9 @@ class LiveAnalysis(Analysis):
         if len(rows := self.windows.settled()):
             self.site.keep_among(pl.concat([rows["src_ip"].unique(), rows["dst_ip"].unique()]))
         for one in self.classifications:
-            flagged = [frame["src_ip"] for windows in one.flagged.values() for frame in windows.parts("src_ip")]
+            flagged = [
+                source for windows in one.flagged.values() for source in windows.by_source().map(itemgetter("src_ip"))
+            ]
             one.keep_sources(pl.concat([pl.Series(dtype=ADDRESS), *flagged]))
 
     def _every_windows(self) -> dict[str, LiveWindows]:

@@ -2,8 +2,10 @@
 
 import json
 import os
+import tempfile
 import time
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flowwarden.config import Config
@@ -22,9 +24,11 @@ _DELIVERY_S = 120
 MOST_NAMED_FILES = 20
 
 
-def record(result: "Detection", folder: str | os.PathLike[str], config: Config, with_outputs: bool = True) -> None:
+def record(
+    result: "Detection", hosts: dict[str, dict[str, Any]], folder: str | os.PathLike[str], config: Config
+) -> None:
     """Store what `detect` found, and send the news. What cannot be sent waits for the next run."""
-    destinations, hosts = config.destinations() if with_outputs else [], result.hosts()
+    destinations = config.destinations()
     with State(folder, create=True) as state, state.lock("watch", "watch is running on this state; use another folder"):
         with state.transaction():
             set_configured(state, config.suppress)
@@ -34,6 +38,16 @@ def record(result: "Detection", folder: str | os.PathLike[str], config: Config, 
             remember(state, config.response, result.local.networks)
         for destination in destinations:
             deliver(state, destination, time.time() + _DELIVERY_S)
+
+
+def write_report(result: "Detection", hosts: dict[str, dict[str, Any]], path: Path) -> None:
+    """The report shows the console's views, so it is made from a state too."""
+    from flowwarden.views.report import report_html
+
+    with tempfile.TemporaryDirectory(prefix="flowwarden-") as folder:
+        record(result, hosts, folder, Config())
+        with State(folder) as state:
+            path.write_text(report_html(state), "utf-8")
 
 
 def store_hosts(state: State, profiles: dict[str, dict[str, Any]]) -> None:

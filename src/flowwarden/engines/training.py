@@ -2,29 +2,31 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from flowwarden.config import load_config
-from flowwarden.engines.batch import ConfigInput, Inputs
+from flowwarden.engines.batch import ConfigInput, Inputs, Spark, on_cluster
 from flowwarden.errors import FlowwardenError
 from flowwarden.evaluation import splits
 from flowwarden.evaluation.measures import confusion_of, report
-from flowwarden.features.catalogue import FLOW
 from flowwarden.features.context import with_context
-from flowwarden.features.examples import MAX_ROWS, ExampleCollector, Examples
+from flowwarden.features.examples import MAX_ROWS, Examples
+from flowwarden.features.sampler import Sampler
 from flowwarden.flows.labels import BENIGN
 from flowwarden.flows.rules import LabelRules
-from flowwarden.flows.schema import FlowBatch
 from flowwarden.flows.tally import Tally, warn_if_incomplete
 from flowwarden.learning.sampling import some
 from flowwarden.methods.method import Method
 from flowwarden.methods.model import Classifier
 from flowwarden.methods.registry import DEFAULT_METHOD, make_method
 from flowwarden.readers.reader import FlowReader
+from flowwarden.threads import one_ahead
+
+if TYPE_CHECKING:
+    from flowwarden.engines.cluster.jobs import Cluster
 
 LabelsInput = str | os.PathLike[str] | None
 Split = Literal["random", "time", "host"]
@@ -32,33 +34,20 @@ _USUAL_ROWS = 5000
 _log = logging.getLogger("flowwarden")
 
 
-def read_examples(inputs: Inputs, config: ConfigInput = None, labels: LabelsInput = None) -> tuple[Examples, Tally]:
-    reader = FlowReader(inputs, load_config(config).input)
-    examples = _own_examples(reader, LabelRules(labels)) if labels else _collect(reader)
-    reader.tally.skip("rows without a label", examples.unlabelled)
-    return examples, reader.tally
-
-
-def _collect(batches: Iterable[FlowBatch]) -> Examples:
-    collector = ExampleCollector()
-    for batch in batches:
-        collector.add(batch)
-    return collector.examples()
-
-
-def _own_examples(batches: Iterable[FlowBatch], rules: LabelRules) -> Examples:
-    """If the inputs are of several kinds, only the columns that all flows have can be used."""
-    native, common, meters = ExampleCollector(), ExampleCollector(meter=FLOW), set()
-    for batch in with_context(batches):
-        labelled = FlowBatch(batch.frame.with_columns(rules.labels(batch.frame)), batch.meter)
-        meters.add(batch.meter)
-        common.add(labelled)
-        if len(meters) == 1 and batch.meter != FLOW:
-            native.add(labelled)
-    examples = (common if FLOW in meters or len(meters) > 1 else native).examples()
-    if list(examples.read) == [BENIGN]:
-        raise FlowwardenError("no flow matches an attack in --labels; check its addresses, and that its times are UTC")
-    return replace(examples, is_own_traffic=True)
+def read_examples(
+    inputs: Inputs, config: ConfigInput = None, labels: LabelsInput = None, cluster: "Cluster | None" = None
+) -> tuple[Examples, Tally]:
+    options, rules = load_config(config).input, LabelRules(labels) if labels else None
+    if cluster:
+        sampler, tally = cluster.sample(inputs, options, rules)
+    else:
+        reader, sampler = FlowReader(inputs, options), Sampler(rules)
+        for batch in one_ahead(with_context(reader) if rules else reader):
+            sampler.add(batch)
+        tally = reader.tally
+    examples = sampler.examples()
+    tally.skip("rows without a label", examples.unlabelled)
+    return examples, tally
 
 
 def unlabelled_rows(
@@ -146,10 +135,17 @@ def train(
     labels: LabelsInput = None,
     unlabelled: Inputs | None = None,
     config: ConfigInput = None,
+    spark: Spark = None,
 ) -> Classifier:
     """Train on labelled flows. `holdout` keeps a share out, and its measures go to the model's `notes`."""
     estimator = estimator_for(method, preset, settings, false_positive_rate, seed)
-    examples, tally = read_examples(inputs, config, labels)
-    more = {} if unlabelled is None else unlabelled_rows(unlabelled, examples, method, config, tally)
-    warn_if_incomplete(tally)
-    return fit_classifier(examples, method, estimator, holdout, split, **more)
+    with on_cluster(spark) as cluster:
+        examples, tally = read_examples(inputs, config, labels, cluster)
+        more = {} if unlabelled is None else unlabelled_rows(unlabelled, examples, method, config, tally)
+        warn_if_incomplete(tally)
+        return fit_classifier(examples, method, estimator, holdout, split, **more, **workers_for(method, cluster))
+
+
+def workers_for(method: str, cluster: "Cluster | None") -> dict[str, Any]:
+    """What `fit` needs to use the executors, for the one method whose paper does."""
+    return {"workers": cluster.map} if cluster and method == "flibcm-maxout" else {}

@@ -10,6 +10,8 @@ from queue import Empty, Queue
 from threading import Event, Thread
 from typing import Any
 
+import polars as pl
+
 from flowwarden.config import Config
 from flowwarden.detectors.profiles import host_profiles
 from flowwarden.engines import chores, recording
@@ -21,6 +23,7 @@ from flowwarden.errors import FlowwardenError
 from flowwarden.feeds.feed import Delivery, Feed, Surroundings
 from flowwarden.feeds.registry import open_feed
 from flowwarden.findings.finding import Finding
+from flowwarden.flows.parts import LocalParts
 from flowwarden.flows.tally import DROPPED, Tally
 from flowwarden.outputs.courier import post_news
 from flowwarden.outputs.metrics import serving_health
@@ -237,7 +240,7 @@ class _Loop:
     def _tidy(self) -> None:
         """Just after everything was judged: learn, describe the hosts, and forget what is old."""
         analysis, config = self._analysis, self._config
-        parts = list(analysis.parts("src_ip"))
+        parts = LocalParts.of(*analysis.marked().map(pl.DataFrame.clone))
         with suppress(OSError, FlowwardenError):  # a full disk; the checkpoint reports it
             self._learner.learn_if_due(parts, analysis.clock_us, config.enabled_detectors(), config.local)
         self._hosts, self._is_untidy, self._is_unsaved = host_profiles(parts), False, True

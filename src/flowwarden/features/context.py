@@ -1,11 +1,13 @@
 """Host-window features: what else a flow's source did in the same minute and hour."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from flowwarden.flows.schema import FlowBatch, optional
-from flowwarden.flows.spill import Partitions, Shelf
+from flowwarden.flows.parts import LocalParts
+from flowwarden.flows.schema import FlowBatch
+from flowwarden.flows.spill import Load, Partitions, Shelf
 
 _SPANS_S = {"minute": 60, "hour": 3600}
 _MEASURES = {
@@ -26,13 +28,12 @@ def add_context(flows: pl.DataFrame) -> pl.DataFrame:
     for span, length_s in _SPANS_S.items():
         window = pl.struct("src_ip", pl.col("start").dt.epoch("s") // length_s).hash()
         service = pl.struct("dst_ip", "dst_port", "protocol").hash()
-        counts = optional(flows, "final").fill_null(True)
         values = {
-            "flows": counts.sum().over(window),
+            "flows": pl.len().over(window),
             "hosts": pl.col("dst_ip").n_unique().over(window),
             "ports": pl.col("dst_port").n_unique().over(window),
             "failed_share": pl.col("outcome").is_in(["refused", "unanswered", "blocked"]).mean().over(window),
-            "same_service_flows": counts.sum().over(window ^ service),
+            "same_service_flows": pl.len().over(window ^ service),
         }
         measures |= {f"source_{name}_in_{span}": value.cast(pl.Float32) for name, value in values.items()}
     return flows.with_columns(**measures)
@@ -52,21 +53,21 @@ class RecentContext:
 
 
 def _keys(flows: pl.DataFrame) -> pl.DataFrame:
-    return flows.select("start", "src_ip", "dst_ip", "dst_port", "protocol", "outcome", optional(flows, "final"))
+    return flows.select("start", "src_ip", "dst_ip", "dst_port", "protocol", "outcome")
 
 
 def with_context(batches: Iterable[FlowBatch]) -> Iterator[FlowBatch]:
     """The same batches in the same order, once all have been seen. They wait on disk if they must."""
-    by_source, waiting, meters = Partitions(pl.col("src_ip")), Shelf(), []
+    by_source, shelf, waiting = Partitions(pl.col("src_ip")), Shelf(), []
     for number, batch in enumerate(batches):
-        keys = _keys(batch.frame).with_columns(pl.lit(number, pl.UInt32).alias(_BATCH))
-        by_source.add(keys.with_row_index(_ROW))
-        waiting.put(("flows", number), batch.frame)
-        meters.append(batch.meter)
-    for part in by_source.drain():
-        measured = add_context(part).select(_BATCH, _ROW, *CONTEXT_UNITS)
+        by_source.add(_keys(batch.frame).with_columns(pl.lit(number, pl.UInt32).alias(_BATCH)).with_row_index(_ROW))
+        waiting.append((shelf.put(batch.frame), batch.meter))
+    contexts: defaultdict[int, list[Load]] = defaultdict(list)
+    for measured in LocalParts(by_source.loads).map(
+        lambda part: add_context(part).select(_BATCH, _ROW, *CONTEXT_UNITS)
+    ):
         for (number,), rows in measured.partition_by(_BATCH, as_dict=True, include_key=False).items():
-            waiting.put(("context", number), rows)
-    for number, meter in enumerate(meters):
-        context = waiting.take(("context", number)).sort(_ROW).drop(_ROW)
-        yield FlowBatch(waiting.take(("flows", number)).hstack(context), meter)
+            contexts[number].append(shelf.put(rows))
+    for number, (load_flows, meter) in enumerate(waiting):
+        context = pl.concat(load() for load in contexts.pop(number)).sort(_ROW).drop(_ROW)
+        yield FlowBatch(load_flows().hstack(context), meter)

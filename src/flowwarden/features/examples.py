@@ -1,7 +1,7 @@
 """Labelled flows to a training set: without duplicates, and sampled by class if there are too many."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +14,7 @@ from flowwarden.flows.labels import families
 from flowwarden.flows.schema import FlowBatch
 
 MAX_ROWS = 2_000_000
+_PIECE_ROWS = 50_000
 _FAMILY, _HASH, _START, _HOST = "_family", "_hash", "_start_us", "_host"
 
 
@@ -41,10 +42,9 @@ class Examples:
 class ExampleCollector:
     """Keeps each family's rows with the lowest hashes: a fair sample that merges in any order."""
 
-    def __init__(self, max_rows: int = MAX_ROWS, meter: str | None = None, only_families: Sequence[str] = ()) -> None:
-        """With `meter` as `FLOW`, only the common columns are used, whatever measured the flows."""
+    def __init__(self, max_rows: int = MAX_ROWS, only_families: Sequence[str] = ()) -> None:
         self._max_rows = max_rows
-        self._meter, self._is_stated = meter, meter is not None
+        self._meter: str | None = None
         self._units: dict[str, str] = {}
         self._frames: list[pl.DataFrame] = []
         self._read: Counter[str] = Counter()
@@ -56,17 +56,8 @@ class ExampleCollector:
         if "label" not in batch.frame.columns:
             self._unlabelled += len(batch.frame)
             return
-        if not self._is_stated and self._meter not in (None, batch.meter):
-            raise FlowwardenError(
-                f"the inputs come from two meters ({self._meter} and {batch.meter}), "
-                "whose columns mean different things; train on one of them"
-            )
-        self._meter = self._meter or batch.meter
-        units = features_of(batch.frame, self._meter)
-        self._units = {name: unit for name, unit in (self._units if self._frames else units).items() if name in units}
-        if not self._units:
-            raise FlowwardenError("the inputs have no feature in common")
-        labelled = feature_values(batch.frame, self._meter, list(self._units)).with_columns(
+        self._agree_on(batch.meter, features_of(batch.frame, batch.meter))
+        labelled = feature_values(batch.frame, batch.meter, list(self._units)).with_columns(
             families(batch.frame["label"]).alias(_FAMILY),
             batch.frame["start"].dt.epoch("us").alias(_START),
             batch.frame["src_ip"].hash().alias(_HOST),
@@ -77,9 +68,40 @@ class ExampleCollector:
             wanted = labelled.filter(pl.col(_FAMILY).is_in(self._only_families))
             labelled, self._left_out = wanted, self._left_out + len(labelled) - len(wanted)
         self._read.update(dict(labelled[_FAMILY].value_counts().iter_rows()))
-        self._frames.append(labelled)
+        self._keep([labelled])
+
+    def _agree_on(self, meter: str, units: dict[str, str]) -> None:
+        if self._meter not in (None, meter):
+            raise FlowwardenError(
+                f"the inputs come from two meters ({self._meter} and {meter}), "
+                "whose columns mean different things; train on one of them"
+            )
+        self._meter, self._units = meter, {name: unit for name, unit in (self._units or units).items() if name in units}
+        if not self._units:
+            raise FlowwardenError("the inputs have no feature in common")
+
+    def _keep(self, frames: list[pl.DataFrame]) -> None:
+        self._frames += frames
         if sum(map(len, self._frames)) > 2 * self._max_rows:
             self._frames = [self._reduced()]
+
+    def merge(self, other: "ExampleCollector") -> None:
+        if other._meter and other._units:
+            self._agree_on(other._meter, other._units)
+        self._read += other._read
+        self._unlabelled += other._unlabelled
+        self._left_out += other._left_out
+        self._sampled |= other._sampled
+        self._keep(other._frames)
+
+    def pieces(self) -> Iterator["ExampleCollector"]:
+        """Collectors that are small enough to send, and that merge to this one."""
+        sample, self._frames = self._reduced() if self._frames else pl.DataFrame(), []
+        yield self
+        for rows in sample.iter_slices(_PIECE_ROWS):
+            piece = ExampleCollector(self._max_rows)
+            piece._meter, piece._units, piece._frames = self._meter, self._units, [rows]
+            yield piece
 
     def share_features_with(self, other: "ExampleCollector") -> None:
         """Keep in both only the features that both have."""

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from flowwarden.aws import aws_client
 from flowwarden.errors import FlowwardenError
 from flowwarden.readers import s3
 from flowwarden.readers.conversion import parse_moment
@@ -33,7 +32,7 @@ Listing = Callable[[], list[Listed]]
 def listing_of(name: str, options: ReadOptions, watched_since_s: float) -> Listing:
     """Raises `FlowwardenError` if there is no such place."""
     if name.startswith("s3://"):
-        client = aws_client("s3", options.s3_endpoint)
+        client = s3.Connection(options.s3_endpoint)
         span = parse_moment(options.since, "--since"), parse_moment(options.until, "--until")
         next(s3.list_objects(client, name, *span), None)
         return lambda: [Listed(source, None) for source in s3.list_objects(client, name, *span)]

@@ -4,6 +4,7 @@ import ipaddress
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import ClassVar
 
 from flowwarden.findings.finding import Finding, Severity, stable_id
@@ -98,15 +99,19 @@ def campaign_of(finding: Finding) -> str:
     target = finding.target if finding.kind in SEEKS_A_TARGET else None
     technique = finding.evidence.get("attack", {}).get("id", "").split(".")[0]
     aim = finding.evidence.get("family") or finding.evidence.get("departure")
-    return stable_id(finding.kind, technique, aim, finding.evidence.get("direction"), target, finding.port)[:12]
+    return _campaign_id(finding.kind, technique, aim, finding.evidence.get("direction"), target, finding.port)
+
+
+@lru_cache(maxsize=4096)
+def _campaign_id(*parts: object) -> str:
+    return stable_id(*parts)[:12]
 
 
 def _with_campaigns(findings: list[Finding]) -> list[Finding]:
-    campaigns = [campaign_of(finding) for finding in findings]
-    sources: defaultdict[str, set[str | None]] = defaultdict(set)
-    for finding, campaign in zip(findings, campaigns, strict=True):
-        sources[campaign].add(finding.source)
-    return [
-        replace(finding, campaign=campaign) if len(sources[campaign]) > 1 else finding
-        for finding, campaign in zip(findings, campaigns, strict=True)
-    ]
+    members: defaultdict[str, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        members[campaign_of(finding)].append(finding)
+    for campaign, group in members.items():
+        for finding in group if any(one.source != group[0].source for one in group) else ():
+            finding.campaign = campaign
+    return findings

@@ -13,6 +13,7 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 ADDRESS = pl.UInt128
 IPV4_BASE = 0xFFFF << 32
+_MOST_SPELLINGS, _MOST_COMPARED_RANGES = 2**21, 24
 _OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|0?[0-9]?[0-9]|00[0-9])"
 _DOTTED = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
 _GROUPS = r"(?:[0-9a-f]{1,4}(?::[0-9a-f]{1,4})*)?"
@@ -77,6 +78,7 @@ class AddressSet:
                 merged[-1][1] = max(merged[-1][1], high)
             else:
                 merged.append([low, high])
+        self._ranges = merged
         self._lows = pl.Series([low for low, _ in merged], dtype=ADDRESS)
         self._highs = pl.Series([high for _, high in merged], dtype=ADDRESS)
 
@@ -85,28 +87,54 @@ class AddressSet:
         return cls(network_range(parse_network(text)) for text in networks)
 
     def holds(self, address: pl.Expr) -> pl.Expr:
-        if len(self._lows) <= 16:
-            ranges = zip(self._lows, self._highs, strict=True)
-            tests = [address.is_between(literal(low), literal(high)) for low, high in ranges]
-            return pl.any_horizontal(tests) if tests else address.is_null() & False
-        return address.map_batches(self._bisect, return_dtype=pl.Boolean, is_elementwise=True)
+        return address.map_batches(self._search, return_dtype=pl.Boolean, is_elementwise=True)
+
+    def _search(self, addresses: pl.Series) -> pl.Series:
+        """Most columns hold IPv4 alone, which can be compared in a quarter of the bits."""
+        low, high = addresses.min(), addresses.max()
+        if len(self._lows) > _MOST_COMPARED_RANGES or not (isinstance(low, int) and isinstance(high, int)):
+            return self._bisect(addresses)
+        is_narrow = low >> 32 == high >> 32
+        base, dtype = (low >> 32 << 32, pl.UInt32) if is_narrow else (0, ADDRESS)
+        value = pl.col("address").cast(dtype, wrap_numerical=True)
+        tests = [
+            pl.col("address").is_between(pl.lit(max(first, low) - base, dtype), pl.lit(min(last, high) - base, dtype))
+            for first, last in self._ranges
+            if first <= high and last >= low
+        ]
+        found = pl.any_horizontal(tests) if tests else pl.col("address").is_null() & False
+        return addresses.to_frame("address").select(value).select(found).to_series()
 
     def _bisect(self, addresses: pl.Series) -> pl.Series:
         begun = self._lows.search_sorted(addresses, side="right")
         return (begun > self._highs.search_sorted(addresses, side="left")) & addresses.is_not_null()
 
 
+class AddressBook:
+    """Text to addresses, parsing each spelling once."""
+
+    def __init__(self) -> None:
+        self._renew()
+
+    def _renew(self) -> None:
+        self._coded = pl.Series(dtype=pl.Categorical(pl.Categories.random()))
+        self._by_code = pl.Series(dtype=ADDRESS)
+
+    def parse(self, texts: pl.Series) -> pl.Series:
+        """Anything that is no address becomes null."""
+        if len(self._by_code) > _MOST_SPELLINGS:
+            self._renew()
+        # Codes are given out in order, from 0, and last as long as some column has them.
+        coded = texts.cast(pl.String).cast(self._coded.dtype)
+        self._coded, codes = coded.clear(), coded.to_physical()
+        if (last := codes.to_frame().max().item()) is not None and last >= len(self._by_code):
+            new = pl.int_range(len(self._by_code), last + 1, dtype=pl.UInt32, eager=True).cat.to(coded.dtype)
+            self._by_code = pl.concat([self._by_code, _parse_distinct(new.cast(pl.String))], rechunk=True)
+        return self._by_code.gather(codes).alias(texts.name)
+
+
 def parse_addresses(texts: pl.Series) -> pl.Series:
-    """Text to addresses, parsing each distinct value once. Anything else becomes null."""
-    coded = texts.cast(pl.Categorical)
-    distinct = coded.drop_nulls().unique()
-    if distinct.is_empty():
-        return pl.repeat(None, len(texts), dtype=ADDRESS, eager=True).alias(texts.name)
-    numbers = _parse_distinct(distinct.cast(pl.String))
-    codes = distinct.to_physical()
-    by_code = pl.zeros(codes.to_frame().max().item() + 1, dtype=pl.UInt32, eager=True)
-    by_code.scatter(codes, pl.int_range(len(codes), dtype=pl.UInt32, eager=True))
-    return numbers.gather(by_code.gather(coded.to_physical())).alias(texts.name)
+    return AddressBook().parse(texts)
 
 
 def _parse_distinct(texts: pl.Series) -> pl.Series:

@@ -9,12 +9,13 @@ Records have the common address, port and time columns, `packets` and `bytes`. W
 - `reverse_packets` and `reverse_bytes`, if the record covers the way back too.
 """
 
-from collections.abc import Iterator
-
 import polars as pl
 
 from flowwarden.flows.initiator import orient, serving_endpoints
-from flowwarden.flows.interfaces import InterfaceAddresses
+from flowwarden.flows.interfaces import mark_own_end, own_addresses
+from flowwarden.flows.keys import hash_of
+from flowwarden.flows.parts import LocalParts, Parts
+from flowwarden.flows.runs import Aggregate, reduce_runs
 from flowwarden.flows.schema import RESOURCE_COLUMNS
 from flowwarden.flows.spill import Partitions
 from flowwarden.flows.tally import Tally
@@ -23,7 +24,7 @@ from flowwarden.flows.tally import Tally
 STITCH_GAP_S = 120
 CONTINUATION_GAP_S = 3600
 _KEY = ["a_ip", "b_ip", "a_port", "b_port", "protocol"]
-_PAIR = pl.col("a_ip").hash(1) ^ pl.col("b_ip").hash(2)
+PAIR = pl.col("a_ip").hash(1) ^ pl.col("b_ip").hash(2)
 
 
 class Pairing:
@@ -31,29 +32,38 @@ class Pairing:
 
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
-        self._records = Partitions(_PAIR)
+        self._records = Partitions(PAIR)
 
     def add(self, records: pl.DataFrame) -> None:
-        self._records.add(_in_address_order(_with_reverse_records(records)))
+        self._records.add(prepared(records))
 
-    def flows(self) -> Iterator[pl.DataFrame]:
-        # A service is recognised in one pair of hosts and then known in all, so there are two passes.
-        conversations, serving, interfaces = Partitions(_PAIR), [], InterfaceAddresses()
-        for records in self._records.drain():
-            joined = self._join(records)
-            serving.append(serving_endpoints(joined))
-            interfaces.add(joined)
-            conversations.add(joined)
-        if serving:
-            known = pl.concat(serving).unique()
-            for joined in conversations.drain():
-                yield orient(interfaces.mark(joined), known)
+    def flows(self) -> Parts:
+        """Adding ends here."""
+        records, self._records = LocalParts(self._records.loads), Partitions(PAIR)
+        return paired(records, self._tally)
 
-    def _join(self, records: pl.DataFrame) -> pl.DataFrame:
-        numbered = _number_conversations(records)
-        distinct = _without_repeats(numbered)
-        self._tally.skip("records delivered twice", len(numbered) - len(distinct))
-        return _with_unknown_sizes(_sum_conversations(distinct))
+
+def prepared(records: pl.DataFrame) -> pl.DataFrame:
+    """Records as `paired` takes them."""
+    return _in_address_order(_with_reverse_records(records))
+
+
+def paired(records: Parts, tally: Tally) -> Parts:
+    """Flows, from prepared records in parts by `PAIR`. They are counted in the tally."""
+    results, conversations = records.sifted(_conversations)
+    tally.flows += sum(count for _, count, _ in results)
+    tally.skip("records delivered twice", sum(repeats for _, _, repeats in results))
+    # A service is recognised in one pair of hosts and then known in all.
+    serving = pl.concat([pl.Series(dtype=pl.UInt64), *(endpoints for endpoints, _, _ in results)]).unique()
+    own = own_addresses(conversations)
+    return conversations.then(lambda part: orient(mark_own_end(part, own), serving))
+
+
+def _conversations(records: pl.DataFrame) -> tuple[tuple[pl.Series, int, int], pl.DataFrame]:
+    numbered = _number_conversations(records)
+    distinct = _without_repeats(numbered)
+    conversations = _with_unknown_sizes(_sum_conversations(distinct))
+    return (serving_endpoints(conversations), len(conversations), len(numbered) - len(distinct)), conversations
 
 
 def _with_reverse_records(records: pl.DataFrame) -> pl.DataFrame:
@@ -88,8 +98,7 @@ def _in_address_order(records: pl.DataFrame) -> pl.DataFrame:
 def _number_conversations(records: pl.DataFrame) -> pl.DataFrame:
     start_s, end_s = pl.col("start").dt.epoch("s"), pl.col("end").dt.epoch("s")
     # One sort on one number: the key's hash, then the time.
-    key_hash = _PAIR ^ (pl.col("a_port").hash(3) ^ pl.col("b_port").hash(4) ^ pl.col("protocol").hash(5))
-    order = key_hash.cast(pl.Int128) * 2**40 + start_s.cast(pl.Int128)
+    order = hash_of(_KEY).cast(pl.Int128) * 2**40 + start_s.cast(pl.Int128)
     ordered = records.rechunk()[records.select(order.arg_sort()).to_series()]
     new_key = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in _KEY)
     # Each key gets its own stretch of one time line, so a single running maximum serves them all.
@@ -122,49 +131,43 @@ def _without_repeats(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def _sum_conversations(records: pl.DataFrame) -> pl.DataFrame:
-    present = records.columns
-    sides = {"a": pl.col("from_a"), "b": ~pl.col("from_a")}
-    split = {f"{end}_{name}": pl.col(name) * sent for end, sent in sides.items() for name in ("packets", "bytes")}
-    counts = list(split)
-    split |= {f"{end}_start": pl.when(sent).then("start") for end, sent in sides.items()}
-    shared = [pl.col(_KEY).first(), pl.col("a_start", "b_start").min(), pl.col("end").max()]
-    if "flags" in present:
-        split |= {f"{end}_flags": pl.when(sent).then("flags") for end, sent in sides.items()}
-        shared.append(pl.col("a_flags", "b_flags").bitwise_or())
-    if "blocked" in present:
-        split |= {f"{end}_passed": sent & ~pl.col("blocked").fill_null(False) for end, sent in sides.items()}
-        shared.append(pl.col("a_passed", "b_passed").max())
-    if "opens" in present:
-        split |= {f"{end}_opens": sent & pl.col("opens") for end, sent in sides.items()}
-        shared.append(pl.col("a_opens", "b_opens").max())
-    if records["packets"].has_nulls() or records["bytes"].has_nulls():
-        split |= {f"{name}_known": pl.col(name).is_not_null() for name in ("packets", "bytes")}
-        shared.append(pl.col("packets_known", "bytes_known").max())
-    if "label" in present:
-        shared.append(pl.col("label").max())
-    resources = [name for name in (*RESOURCE_COLUMNS, "a_is_own") if name in present]
+    present, conversation = records.columns, pl.col("conversation")
     observer = next((name for name in ("observer", "interface_id") if name in present), None)
-    sided = records.lazy().with_columns(**split)
-    conversation = pl.col("conversation")
-    if (
-        observer is None
-        or not records.select(
-            ((conversation == conversation.shift()) & pl.col(observer).ne_missing(pl.col(observer).shift())).any()
-        ).item()
-    ):
-        summed = sided.group_by(conversation).agg(*shared, pl.col(counts).sum(), pl.col(resources).first())
-        return summed.drop("conversation").collect(engine="in-memory")
+    watcher = pl.col(observer or "conversation").to_physical()
+    begins = conversation.ne_missing(conversation.shift())
+    sided, aggregates = _by_side(records)
+    aggregates |= {name: "first" for name in (*_KEY, *RESOURCE_COLUMNS, "a_is_own") if name in present}
+    other_observer = ~begins & watcher.ne_missing(watcher.shift())
+    if (shared := sided.filter(other_observer)["conversation"]).is_empty():
+        return reduce_runs(sided, sided.select(begins).to_series(), aggregates)
     # Every interface on the path logs the same packets. Believe the one that saw most.
-    by_observer = sided.group_by(conversation, observer).agg(
-        *shared, pl.col(counts).sum(), pl.col([name for name in resources if name != observer]).first()
+    is_shared = conversation.is_in(shared.implode())
+    alone, copies = sided.filter(~is_shared), sided.filter(is_shared).sort(conversation, observer, maintain_order=True)
+    by_observer = reduce_runs(
+        copies, copies.select(begins | other_observer).to_series(), aggregates | {"conversation": "first"}
     )
-    return (
-        by_observer.sort(conversation, observer)
-        .group_by(conversation)
-        .agg(*shared, pl.col(counts).max(), pl.col(resources).first())
-        .drop("conversation")
-        .collect(engine="in-memory")
-    )
+    most: dict[str, Aggregate] = {name: "max" if how == "sum" else how for name, how in aggregates.items()}
+    steps = [(alone, aggregates), (by_observer, most)]
+    return pl.concat(reduce_runs(rows, rows.select(begins).to_series(), how) for rows, how in steps if len(rows))
+
+
+def _by_side(records: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, Aggregate]]:
+    """The records with a column for each end of what a sender reports, and how each column adds up."""
+    present, columns = records.columns, dict[str, tuple[pl.Expr, Aggregate]]()
+    for end, sent in {"a": pl.col("from_a"), "b": ~pl.col("from_a")}.items():
+        columns |= {f"{end}_{name}": (pl.col(name) * sent, "sum") for name in ("packets", "bytes")}
+        columns[f"{end}_start"] = pl.when(sent).then("start"), "min"
+        if "flags" in present:
+            columns[f"{end}_flags"] = pl.when(sent).then("flags"), "bitwise_or"
+        if "blocked" in present:
+            columns[f"{end}_passed"] = sent & ~pl.col("blocked").fill_null(False), "bitwise_or"
+        if "opens" in present:
+            columns[f"{end}_opens"] = sent & pl.col("opens"), "max"
+    if records["packets"].has_nulls() or records["bytes"].has_nulls():
+        columns |= {f"{name}_known": (pl.col(name).is_not_null(), "max") for name in ("packets", "bytes")}
+    columns |= {name: (pl.col(name), "max") for name in ("end", "label") if name in present}
+    sided = records.with_columns(**{name: value for name, (value, _) in columns.items()})
+    return sided, {name: how for name, (_, how) in columns.items()}
 
 
 def _with_unknown_sizes(conversations: pl.DataFrame) -> pl.DataFrame:

@@ -1,104 +1,163 @@
-"""Rows held in memory while they fit, and in hash partitions on disk after that."""
+"""Rows held in memory while they fit, and on disk after that. Any thread may add and load."""
 
+import os
 import tempfile
+import weakref
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from threading import Lock
 
 import polars as pl
 
-MEMORY_BUDGET_BYTES = 192 * 2**20
-_FAN_OUT = 16
-_MAX_DEPTH = 4
+from flowwarden.flows.narrowing import narrowed, widened
+
+Load = Callable[[], pl.DataFrame]
+# What all the shelves of a process keep in memory together, and the size of a part that is worked on at once.
+MEMORY_BUDGET_BYTES, PART_BYTES = 560 * 2**20, 48 * 2**20
+_FAN_OUT, _MAX_DEPTH = 64, 3
+_shelves: "weakref.WeakSet[Shelf]" = weakref.WeakSet()
+_shelves_lock = Lock()
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Rows in narrow columns, and the types that they had."""
+
+    narrow: Load
+    schema: pl.Schema
+    # Of the columns in those types.
+    size_bytes: int
+
+
+def split(frame: pl.DataFrame, key: pl.Expr, count: int, seed: int = 0) -> Iterator[tuple[int, pl.DataFrame]]:
+    """The rows of each hash partition that has any, in narrow columns."""
+    numbers = frame.select((key.hash(seed) // 2**32 % count).cast(pl.UInt16)).to_series()
+    order, begin = numbers.arg_sort(), 0
+    ordered = narrowed(frame).rechunk()[order]
+    for size, number in numbers.gather(order).rle().struct.unnest().iter_rows():
+        yield number, ordered.slice(begin, size)
+        begin += size
+
+
+def put_together(pieces: Sequence[tuple[pl.DataFrame, pl.Schema]]) -> pl.DataFrame:
+    """One frame from narrow ones, each with the schema that it had."""
+    groups: list[tuple[list[pl.DataFrame], list[pl.DataType], pl.Schema]] = []
+    for narrow, schema in pieces:
+        dtypes = narrow.dtypes
+        alike = next((frames for frames, *types in groups if types == [dtypes, schema]), None)
+        if alike is None:
+            groups.append((alike := [], dtypes, schema))
+        alike.append(narrow)
+    return _joined([widened(pl.concat(frames, rechunk=True), schema) for frames, _, schema in groups])
+
+
+def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(frames, how="diagonal_relaxed", rechunk=True) if len(frames) > 1 else frames[0]
+
+
+class Shelf:
+    """Frames put aside. Each comes back from the function that `put` returns."""
+
+    def __init__(self) -> None:
+        self._held_bytes = self._end = 0
+        self._descriptor: int | None = None
+        with _shelves_lock:
+            _shelves.add(self)
+
+    def put(self, frame: pl.DataFrame) -> Load:
+        if frame.estimated_size() < PART_BYTES // 8:
+            return self.put_all([frame])[0]
+        return partial(_widened, self.put_all([narrowed(frame)])[0], frame.schema)
+
+    def put_all(self, frames: Sequence[pl.DataFrame]) -> list[Load]:
+        """All in memory or all on disk, since slices of one frame are freed only together."""
+        size_bytes = sum(int(frame.estimated_size()) for frame in frames)
+        with _shelves_lock:
+            if size_bytes + sum(shelf._held_bytes for shelf in _shelves) <= MEMORY_BUDGET_BYTES:
+                self._held_bytes += size_bytes
+                return [partial(self._held, frame) for frame in frames]
+            if self._descriptor is None:
+                # The file has no name, so it goes with the process however that ends.
+                file = tempfile.TemporaryFile(prefix="flowwarden-")  # noqa: SIM115
+                self._descriptor = file.fileno()
+                weakref.finalize(self, file.close)
+        return [self._write(self._descriptor, frame) for frame in frames]
+
+    def _held(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """A method, so that the shelf counts against the budget for as long as its frames are wanted."""
+        return frame
+
+    def _write(self, descriptor: int, frame: pl.DataFrame) -> Load:
+        data, done = frame.write_ipc_stream(None).getbuffer(), 0
+        with _shelves_lock:
+            begin, self._end = self._end, self._end + len(data)
+        while done < len(data):
+            done += os.pwrite(descriptor, data[done:], begin + done)
+        return partial(self._read, descriptor, begin, len(data))
+
+    def _read(self, descriptor: int, begin: int, size: int) -> pl.DataFrame:
+        return pl.read_ipc_stream(os.pread(descriptor, size, begin))
+
+
+def _widened(load: Load, schema: pl.Schema) -> pl.DataFrame:
+    return widened(load(), schema)
 
 
 class Partitions:
     """Collects frames, then gives them back in parts that each hold every row of their keys."""
 
-    def __init__(self, key: pl.Expr, budget_bytes: int | None = None, depth: int = 0) -> None:
-        self._key = key
-        self._budget_bytes = budget_bytes or MEMORY_BUDGET_BYTES
-        self._depth = depth
+    def __init__(self, key: pl.Expr, depth: int = 0) -> None:
+        self._key, self._depth = key, depth
+        self._lock, self._shelf = Lock(), Shelf()
         self._held: list[pl.DataFrame] = []
         self._held_bytes = 0
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self._files: defaultdict[int, list[Path]] = defaultdict(list)
-
-    @property
-    def spilled(self) -> bool:
-        return self._folder is not None
+        self._pieces: defaultdict[int, list[Piece]] = defaultdict(list)
 
     def add(self, frame: pl.DataFrame) -> None:
-        if frame.is_empty():
+        with self._lock:
+            self._held += [frame] if len(frame) else []
+            self._held_bytes += int(frame.estimated_size())
+            if self._held_bytes <= PART_BYTES // (3 if self._pieces else 1):
+                return
+            held, self._held, self._held_bytes = self._held, [], 0
+        self._split(_joined(held))
+
+    def _split(self, frame: pl.DataFrame) -> None:
+        slices, row_bytes = dict(split(frame, self._key, _FAN_OUT, self._depth)), frame.estimated_size() / len(frame)
+        loads, schema = self._shelf.put_all(list(slices.values())), frame.schema
+        with self._lock:
+            for (number, rows), load in zip(slices.items(), loads, strict=True):
+                self._pieces[number].append(Piece(load, schema, round(row_bytes * len(rows))))
+
+    def loads(self) -> Iterator[Load]:
+        """Adding ends here. It may be called again."""
+        self._held = [_joined(self._held)] if self._held else []
+        if not self._pieces:
+            yield from (frame.clone for frame in self._held)
             return
-        self._held.append(frame)
-        self._held_bytes += int(frame.estimated_size())
-        if self._held_bytes > self._budget_bytes // (4 if self.spilled else 1):
-            self._spill()
-
-    def drain(self) -> Iterator[pl.DataFrame]:
-        """Yield each part once and forget it."""
-        if self._folder is None:
-            if self._held:
-                yield self._take_held()
-            return
-        self._spill()
-        with self._folder:
-            for _, files in sorted(self._files.items()):
-                yield from self._read_part(files)
-
-    def _take_held(self) -> pl.DataFrame:
-        held, self._held, self._held_bytes = self._held, [], 0
-        return pl.concat(held, how="diagonal_relaxed")
-
-    def _spill(self) -> None:
-        if not self._held:
-            return
-        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="flowwarden-")
-        part = (self._key.hash(self._depth) // 2**32 % _FAN_OUT).cast(pl.UInt8)
-        frame = self._take_held().with_columns(_part=part)
-        for (number,), rows in frame.partition_by("_part", as_dict=True, include_key=False).items():
-            path = Path(self._folder.name) / f"{number}-{len(self._files[number])}.arrow"
-            rows.write_ipc(path)
-            self._files[number].append(path)
-
-    def _read_part(self, files: list[Path]) -> Iterator[pl.DataFrame]:
-        too_big = sum(path.stat().st_size for path in files) > self._budget_bytes
-        # One key that is larger than the budget cannot be split, however deep we go.
-        can_split = too_big and len(self._files) > 1 and self._depth < _MAX_DEPTH
-        part = Partitions(self._key, self._budget_bytes if can_split else 2**62, self._depth + 1)
-        for path in files:
-            part.add(pl.read_ipc(path.read_bytes()))
-            path.unlink()
-        yield from part.drain()
+        while self._held:
+            self._split(self._held.pop())
+        together: list[Piece] = []
+        for _, pieces in sorted(self._pieces.items()):
+            # One key that is larger than a part cannot be split, however deep we go.
+            if _size_bytes(pieces) > 2 * PART_BYTES and len(self._pieces) > 1 and self._depth < _MAX_DEPTH:
+                finer = Partitions(self._key, self._depth + 1)
+                for begin in range(0, len(pieces), step := len(pieces) * PART_BYTES // 2 // _size_bytes(pieces) + 1):
+                    finer.add(_load(pieces[begin : begin + step]))
+                yield from finer.loads()
+                continue
+            if together and _size_bytes(together + pieces) > PART_BYTES:
+                yield partial(_load, together)
+                together = []
+            together = together + pieces
+        yield from [partial(_load, together)] if together else []
 
 
-class Shelf:
-    """Frames put aside under keys: in memory while they fit, and on disk after that."""
+def _size_bytes(pieces: list[Piece]) -> int:
+    return sum(piece.size_bytes for piece in pieces)
 
-    def __init__(self) -> None:
-        self._items: defaultdict[Hashable, list[pl.DataFrame | Path]] = defaultdict(list)
-        self._put_bytes = 0
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
 
-    def put(self, key: Hashable, frame: pl.DataFrame) -> None:
-        self._put_bytes += int(frame.estimated_size())
-        if self._put_bytes <= MEMORY_BUDGET_BYTES:
-            self._items[key].append(frame)
-            return
-        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="flowwarden-")
-        with tempfile.NamedTemporaryFile(dir=self._folder.name, delete=False) as file:
-            frame.write_ipc(file.file)
-        self._items[key].append(Path(file.name))
-
-    def frames(self, key: Hashable) -> Iterator[pl.DataFrame]:
-        for item in self._items.get(key, []):
-            yield pl.read_ipc(item.read_bytes()) if isinstance(item, Path) else item
-
-    def scans(self, key: Hashable) -> list[pl.LazyFrame]:
-        return [pl.scan_ipc(item) if isinstance(item, Path) else item.lazy() for item in self._items.get(key, [])]
-
-    def take(self, key: Hashable) -> pl.DataFrame:
-        frame = pl.concat(self.frames(key))
-        del self._items[key]
-        return frame
+def _load(pieces: list[Piece]) -> pl.DataFrame:
+    return put_together([(piece.narrow(), piece.schema) for piece in pieces])

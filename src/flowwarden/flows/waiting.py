@@ -68,6 +68,4 @@ def _paired(records: pl.DataFrame, tally: Tally) -> list[FlowBatch]:
         return []
     pairing = Pairing(tally)
     pairing.add(records.drop(_ARRIVED))
-    batches = [FlowBatch(flows) for flows in pairing.flows()]
-    tally.flows += sum(len(batch.frame) for batch in batches)
-    return batches
+    return list(pairing.flows().map(FlowBatch))

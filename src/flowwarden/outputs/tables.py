@@ -11,7 +11,7 @@ from flowwarden.aws import aws_client, aws_errors
 from flowwarden.errors import FlowwardenError
 from flowwarden.files import written_whole
 from flowwarden.flows.schema import COMMON_COLUMNS, with_text_addresses
-from flowwarden.flows.spill import Shelf
+from flowwarden.flows.spill import Load, Shelf
 from flowwarden.outputs.text import without_formulas
 from flowwarden.readers import s3
 
@@ -35,14 +35,19 @@ class TableWriter:
     def __init__(self, empty: pl.DataFrame) -> None:
         self._empty = empty
         self._shelf = Shelf()
+        self._tables: list[pl.LazyFrame] = []
         self.rows = 0
 
     def add(self, table: pl.DataFrame) -> None:
-        self._shelf.put("rows", table)
-        self.rows += len(table)
+        self.add_later(self._shelf.put(table), table.schema, len(table))
+
+    def add_later(self, load: Load, schema: pl.Schema, rows: int) -> None:
+        """A table that is loaded only when its turn to be written comes."""
+        self._tables.append(pl.defer(load, schema=schema))
+        self.rows += rows
 
     def write(self, path: Path, as_csv: bool) -> None:
-        table = stacked(self._shelf.scans("rows") or [self._empty.lazy()])
+        table = stacked(self._tables or [self._empty.lazy()])
         if as_csv:
             without_formulas(table).sink_csv(path, datetime_format=_ISO_TIME)
         else:

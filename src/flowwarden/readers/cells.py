@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from flowwarden.flows.addresses import parse_addresses
+from flowwarden.flows.addresses import AddressBook
 from flowwarden.flows.schema import PROBLEM, PROTOCOL_NUMBERS, TIME
 from flowwarden.readers.format import DTYPES, NUMERIC_CELLS, Cell, Rows, by_symbol, nulls
 from flowwarden.readers.times import from_epoch, parse_times
@@ -24,7 +24,7 @@ _DECIMAL_MARK = r"^[-+]?(?:[\d{other}]*{mark}(?:\d{{1,2}}|\d{{4,}}|\d+[eE].+)|(?
 _SAMPLE_ROWS = 4096
 
 
-def typed_fields(rows: Rows, date_order: str | None) -> pl.DataFrame:
+def typed_fields(rows: Rows, date_order: str | None, addresses: AddressBook) -> pl.DataFrame:
     frame, kinds = rows.frame, rows.format.fields
     date_order = date_order or ("day-first" if rows.format.day_first else None)
     decimal_comma = _uses_decimal_comma(rows)
@@ -33,8 +33,13 @@ def typed_fields(rows: Rows, date_order: str | None) -> pl.DataFrame:
         if raw.name not in kinds or (raw.dtype == pl.Float64 and kinds[raw.name] == Cell.NUMBER):
             columns.append(raw)
             continue
-        raw = _without_missing(raw)
-        typed = _parse(raw, kinds[raw.name], decimal_comma, date_order).alias(raw.name)
+        if kinds[raw.name] == Cell.ADDRESS and not raw.dtype.is_nested():
+            typed = addresses.parse(raw)
+            raw = _without_missing(raw) if typed.null_count() > raw.null_count() else raw
+        else:
+            is_symbol = raw.dtype == pl.String and kinds[raw.name] in (Cell.SYMBOL, Cell.BOOLEAN, Cell.PROTOCOL)
+            raw = _without_missing(raw.cast(pl.Categorical) if is_symbol else raw)
+            typed = _parse(raw, kinds[raw.name], decimal_comma, date_order).alias(raw.name)
         columns.append(typed)
         if typed.null_count() == raw.null_count():
             continue
@@ -74,8 +79,6 @@ def _parse(raw: pl.Series, kind: Cell, decimal_comma: bool, date_order: str | No
     match kind:
         case Cell.TEXT | Cell.SYMBOL:
             return raw.cast(DTYPES[kind])
-        case Cell.ADDRESS:
-            return parse_addresses(raw)
         case Cell.BOOLEAN:
             return by_symbol(raw, lambda text: _TRUTH.get(text.lower()), pl.Boolean())
         case Cell.PROTOCOL if not is_number:

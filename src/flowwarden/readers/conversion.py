@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import polars as pl
 
 from flowwarden.errors import FlowwardenError
+from flowwarden.flows.addresses import AddressBook
 from flowwarden.flows.schema import METER, PROBLEM, FlowBatch, conform
 from flowwarden.flows.tally import LOCATED_ROWS_LIMIT, Tally
 from flowwarden.readers.cells import typed_fields
@@ -17,6 +18,7 @@ _is_bad = _problem.is_not_null()
 
 class Conversion:
     def __init__(self, names: list[str], options: ReadOptions, tally: Tally, keep_bad_rows: bool) -> None:
+        self._addresses = AddressBook()
         self._names = names
         self._date_order = options.date_order
         self._since, self._until = (
@@ -30,7 +32,7 @@ class Conversion:
 
     def convert(self, rows: Rows) -> pl.DataFrame:
         """Flows, or one-way records. `rows` may come from several files."""
-        typed = typed_fields(rows, self._date_order)
+        typed = typed_fields(rows, self._date_order, self._addresses)
         frame = rows.format.convert(typed.drop(FILE, LINE, PROBLEM), rows.meter)
         missing = [pl.when(pl.col(name).is_null()).then(pl.lit(f"no {name}")) for name in rows.format.needs]
         converters = [_problem] if PROBLEM in frame.columns else []

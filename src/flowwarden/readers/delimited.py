@@ -2,16 +2,17 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import chain
 
 import polars as pl
 
 from flowwarden.flows.schema import PROBLEM
 from flowwarden.flows.tally import Tally
 from flowwarden.readers.blocks import BYTE_ORDER_MARK, line_blocks, numbered_lines
-from flowwarden.readers.format import LINE, NUMERIC_CELLS, Cell, Format, Rows, recognise
+from flowwarden.readers.format import FILE, LINE, NUMERIC_CELLS, Cell, Format, Rows, nulls, recognise
 from flowwarden.readers.sources import Stream
 
 MAX_TITLE_LINES = 30
@@ -19,7 +20,7 @@ _MAX_HEAD_LINES = 500
 _SEPARATORS = "\t,;| "
 _ARFF_ATTRIBUTE = re.compile(r"""@attribute\s+(?:'([^']*)'|"([^"]*)"|(\S+))""", re.IGNORECASE)
 _MAX_LAYOUTS_IN_A_BLOCK = 8
-_NO_PROBLEM = pl.lit(None, pl.String).alias(PROBLEM)
+_SMALL_FILE_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,14 @@ class Layout:
     separator: str
     lines_above: int = 0
     comment_mark: str = "#"
+
+
+@dataclass(frozen=True)
+class SmallFile:
+    layout: Layout
+    body: bytes
+    first_line: int
+    file: int = 0
 
 
 def split_cells(line: str, separator: str) -> list[str]:
@@ -81,16 +90,32 @@ def _as_first_row(line: str, formats: Sequence[Format]) -> Layout | None:
 
 
 class DelimitedReader:
-    def __init__(self, layout: Layout, formats: tuple[Format, ...], tally: Tally, address_symbols: pl.DataType) -> None:
+    def __init__(self, layout: Layout, formats: tuple[Format, ...], tally: Tally, first_line: int = 1) -> None:
         self._layout = layout
         self._formats = formats
         self._tally = tally
-        self._address_symbols = address_symbols
-        self._next_line = 1
+        self._next_line = first_line
 
     def read(self, stream: Stream) -> Iterator[Rows]:
+        for body in self._bodies(line_blocks(stream)):
+            yield from self.read_body(body)
+
+    def read_or_put_off(self, stream: Stream) -> Iterator["Rows | SmallFile"]:
+        """A small file is left unparsed, for `read_together`."""
+        blocks = line_blocks(stream)
+        if (first := next(blocks, None)) is None:
+            return
+        is_small = stream.has_ended and stream.bytes_read == len(first) < _SMALL_FILE_BYTES
+        for body in self._bodies(chain([first], blocks)):
+            yield from [SmallFile(self._layout, body, self._next_line)] if is_small else self.read_body(body)
+
+    def read_body(self, body: bytes) -> Iterable[Rows]:
+        return [tidy] if (tidy := self.read_tidy(body)) else self._read_untidy(body)
+
+    def _bodies(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        """The blocks without the lines above and below their rows."""
         to_skip = self._layout.lines_above
-        for block in line_blocks(stream):
+        for block in blocks:
             start = 0
             while start < len(block) and (to_skip or block.startswith(b"#", start)):
                 start = block.index(b"\n", start) + 1
@@ -101,17 +126,16 @@ class DelimitedReader:
             last_line = block.rfind(b"\n", 0, -1) + 1
             is_closed = last_line >= start and block.startswith(b"#close", last_line)
             if body := block[start : last_line if is_closed else None]:
-                tidy = self._read_tidy(body)
-                yield from [tidy] if tidy else self._read_untidy(body)
+                yield body
             self._next_line += is_closed
 
     def _rows(self, frame: pl.DataFrame, layout: Layout) -> Rows:
         return Rows(frame, layout.format, layout.format.meter(layout.header), layout.separator == ";")
 
-    def _read_tidy(self, block: bytes) -> Rows | None:
+    def read_tidy(self, block: bytes) -> Rows | None:
         """The quick way, for a block in which every line is a whole, well-typed row."""
         layout = self._layout
-        width, fields = len(layout.header), layout.format.fields_of(layout.header)
+        width, fields = len(layout.header), _fields_of(layout.format, layout.header)
         sample = split_cells(block[: block.index(b"\n")].decode(errors="replace").rstrip("\r"), layout.separator)
         if len(sample) != width or block.startswith(layout.comment_mark.encode()):
             return None
@@ -121,15 +145,17 @@ class DelimitedReader:
         # The last column shows short rows by being null, so a dash must not make it so.
         markers = {str(at): "-" for at in dtypes if at < width - 1}
         try:
-            frame = _read_csv(block, layout, {width - 1: pl.Categorical(), **dtypes}, markers)
+            frame = _read_csv(block, layout, {width - 1: pl.String(), **dtypes}, markers)
         except pl.exceptions.PolarsError:
             return None
         if frame[str(width - 1)].has_nulls() and block.count(layout.separator.encode()) != len(frame) * (width - 1):
             return None
         if frame[str(width)].null_count() < len(frame) or (frame[str(width - 1)].has_nulls() and _has_empty_row(frame)):
             return None
-        named = frame.select(*(pl.col(str(at)).alias(name) for name, at in fields.items()), _NO_PROBLEM)
-        numbered = named.with_row_index(LINE, self._next_line)
+        named = [frame.get_column(str(at)).rename(name) for name, at in fields.items()]
+        numbered = pl.DataFrame([*named, nulls(pl.String(), len(frame)).rename(PROBLEM)]).with_row_index(
+            LINE, self._next_line
+        )
         self._next_line += len(frame)
         return self._rows(numbered, layout)
 
@@ -142,9 +168,7 @@ class DelimitedReader:
         # Between semicolons, 1.234 may be a thousand and more.
         if kind in NUMERIC_CELLS and is_number and self._layout.separator != ";":
             return pl.Float64()
-        if kind in NUMERIC_CELLS or kind == Cell.TEXT:
-            return pl.String()
-        return self._address_symbols if kind == Cell.ADDRESS else pl.Categorical()
+        return pl.String()
 
     def _read_untidy(self, block: bytes) -> Iterator[Rows]:
         """Line by line. Joined files bring new headers, which apply from there on."""
@@ -214,6 +238,28 @@ class DelimitedReader:
         frame = _read_csv(block, layout, {at: pl.String() for at in fields.values()}, {})
         named = frame.head(len(rows)).select(pl.col(str(at)).alias(name) for name, at in fields.items())
         return named.hstack(rows.select(LINE, PROBLEM))
+
+
+def read_together(files: Sequence[SmallFile], formats: tuple[Format, ...], tally: Tally) -> Iterator[Rows]:
+    """Files of one layout, parsed in one call if all are tidy. A call costs as much as thousands of rows."""
+    rows = DelimitedReader(files[0].layout, formats, tally).read_tidy(b"".join(file.body for file in files))
+    counts = [file.body.count(b"\n") for file in files]
+    if rows and len(rows.frame) == sum(counts):
+        spans = [
+            (file.file, file.first_line, file.first_line + count) for file, count in zip(files, counts, strict=True)
+        ]
+        places = pl.DataFrame(spans, dict.fromkeys([FILE, "begin", "end"], pl.UInt32), orient="row")
+        places = places.select(FILE, pl.int_ranges("begin", "end", dtype=pl.UInt32).alias(LINE)).explode(LINE)
+        yield replace(rows, frame=rows.frame.with_columns(places))
+        return
+    for file in files:
+        for rows in DelimitedReader(file.layout, formats, tally, file.first_line).read_body(file.body):
+            yield rows.in_file(file.file)
+
+
+@lru_cache(maxsize=256)
+def _fields_of(known: Format, header: tuple[str, ...]) -> dict[str, int]:
+    return known.fields_of(header)
 
 
 def _has_empty_row(frame: pl.DataFrame) -> bool:

@@ -5,7 +5,7 @@ The same format may come as delimited text, JSON or Parquet, so it says nothing 
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import ClassVar, Literal
@@ -125,6 +125,10 @@ class Rows:
     # Semicolons usually come with decimal commas.
     semicolons: bool = False
 
+    def in_file(self, file: int, lines_left_out: int = 0) -> "Rows":
+        place = pl.lit(file, pl.UInt32).alias(FILE), pl.col(LINE) + lines_left_out
+        return replace(self, frame=self.frame.with_columns(place))
+
 
 def has_all(*names: str) -> Callable[[set[str]], bool]:
     return lambda fields: fields.issuperset(names)
@@ -155,4 +159,8 @@ def by_symbol(symbols: pl.Series, meaning: Callable[[str], object], dtype: pl.Da
     meanings = pl.Series([meaning(symbol) for symbol in distinct], dtype=dtype)
     if distinct.is_empty():
         return nulls(dtype, len(symbols)).alias(symbols.name)
-    return symbols.to_physical().replace_strict(distinct.to_physical(), meanings, default=None)
+    codes = distinct.to_physical()
+    if codes.dtype != pl.UInt32 or (end := codes.to_frame().max().item() + 1) > len(symbols):
+        return symbols.to_physical().replace_strict(codes, meanings, default=None)
+    by_code = pl.zeros(end, pl.UInt32, eager=True).scatter(codes, pl.int_range(len(codes), dtype=pl.UInt32, eager=True))
+    return meanings.gather(by_code).gather(symbols.to_physical()).alias(symbols.name)

@@ -13,7 +13,9 @@ from flowwarden.readers.json_records import Path, at_path
 _ROWS_AT_ONCE = 2**19
 
 
-def read_parquet(source: IO[bytes] | bytes, formats: Sequence[Format]) -> tuple[Format | None, Iterator[Rows]]:
+def read_parquet(
+    source: IO[bytes] | bytes, formats: Sequence[Format], rows: range | None = None
+) -> tuple[Format | None, Iterator[Rows]]:
     table = pl.scan_parquet(source, hive_partitioning=False)
     try:
         paths = list(_paths(table.collect_schema()))
@@ -23,7 +25,7 @@ def read_parquet(source: IO[bytes] | bytes, formats: Sequence[Format]) -> tuple[
     if (known := recognise(header, formats)) is None:
         return None, iter(())
     chosen = table.select(**{name: at_path(paths[at]) for name, at in known.fields_of(header).items()})
-    return known, _slices(chosen, known, known.meter(header))
+    return known, _slices(chosen, known, known.meter(header), rows or range(2**62))
 
 
 def frame_rows(frame: pl.DataFrame, formats: Sequence[Format]) -> Rows | None:
@@ -49,14 +51,12 @@ def _numbered(frame: pl.DataFrame, offset: int, known: Format, meter: str) -> Ro
     return Rows(numbered, known, meter)
 
 
-def _slices(table: pl.LazyFrame, known: Format, meter: str) -> Iterator[Rows]:
-    offset = 0
-    while True:
+def _slices(table: pl.LazyFrame, known: Format, meter: str, rows: range) -> Iterator[Rows]:
+    for offset in rows[::_ROWS_AT_ONCE]:
         try:
-            frame = table.slice(offset, _ROWS_AT_ONCE).collect()
+            frame = table.slice(offset, min(_ROWS_AT_ONCE, rows.stop - offset)).collect()
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
             raise UnreadableError(f"damaged after row {offset:,}: {str(error).splitlines()[0]}") from error
         yield _numbered(frame, offset, known, meter)
         if len(frame) < _ROWS_AT_ONCE:
             return
-        offset += _ROWS_AT_ONCE

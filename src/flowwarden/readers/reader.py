@@ -3,17 +3,19 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from flowwarden.aws import aws_client
 from flowwarden.errors import FlowwardenError, UnreadableError
 from flowwarden.flows.pairing import Pairing
 from flowwarden.flows.schema import FlowBatch
 from flowwarden.flows.tally import Tally
+from flowwarden.readers.blocks import BLOCK_BYTES
 from flowwarden.readers.conversion import Conversion, as_batches, parse_moment
-from flowwarden.readers.format import FILE, LINE, ReadOptions, Rows
+from flowwarden.readers.delimited import SmallFile, read_together
+from flowwarden.readers.format import FILE, ReadOptions, Rows
 from flowwarden.readers.formats.registry import CAPTURE, formats_for
 from flowwarden.readers.parquet import frame_rows
 from flowwarden.readers.recognise import Recogniser, UnrelatedError, is_capture, seekable
@@ -25,7 +27,8 @@ if TYPE_CHECKING:
 
 Input = str | os.PathLike[str] | pl.DataFrame | Source
 # Small files are converted together: each step has a fixed cost that would otherwise dominate.
-_CELLS_AT_ONCE = 2**22
+_CELLS_AT_ONCE, _FILES_AT_ONCE = 2**22, 512
+Read = Rows | SmallFile | FlowBatch
 
 
 def list_sources(inputs: Iterable[Input], options: ReadOptions) -> list[Source | pl.DataFrame]:
@@ -39,11 +42,16 @@ def list_sources(inputs: Iterable[Input], options: ReadOptions) -> list[Source |
             from flowwarden.readers import s3
 
             span = parse_moment(options.since, "--since"), parse_moment(options.until, "--until")
-            objects = list(s3.list_objects(aws_client("s3", options.s3_endpoint), name, *span))
+            objects = list(s3.list_objects(s3.Connection(options.s3_endpoint), name, *span))
             if not objects:
                 raise FlowwardenError(f"{name}: no objects there" + (" in that time range" if any(span) else ""))
             found += objects
     return found
+
+
+def nothing_read(tally: Tally) -> FlowwardenError:
+    causes, others = tally.unreadable or tally.unrelated, len(tally.unreadable) + len(tally.unrelated) - 1
+    return FlowwardenError(causes[0] + (f" (and {others:,} more files hold no readable flows)" if others else ""))
 
 
 class FlowReader:
@@ -81,14 +89,13 @@ class FlowReader:
                 yield part
             else:
                 pairing.add(part)
-        self.refuse_if_nothing_read()
-        for flows in pairing.flows():
-            self.tally.flows += len(flows)
-            yield FlowBatch(flows)
+        if not self.has_read_any:
+            raise nothing_read(self.tally)
+        yield from pairing.flows().map(FlowBatch)
 
     def unpaired(self) -> Iterator[FlowBatch | pl.DataFrame]:
         """Flow batches, and frames of one-way records."""
-        for part in one_ahead(_gathered(self._read_all())):
+        for part in one_ahead(_gathered(self._parsed(self._read_all()))):
             if isinstance(part, FlowBatch):
                 part = replace(part, frame=self._conversion.in_range(part.frame))
             for result in [part] if isinstance(part, FlowBatch) else self._convert(part):
@@ -96,13 +103,9 @@ class FlowReader:
                 if len(result.frame if isinstance(result, FlowBatch) else result):
                     yield result
 
-    def refuse_if_nothing_read(self) -> None:
-        tally = self.tally
-        if tally.records or tally.packets or self._sound_files > len(self._conversion.refused):
-            return
-        causes = tally.unreadable or tally.unrelated
-        others = len(tally.unreadable) + len(tally.unrelated) - 1
-        raise FlowwardenError(causes[0] + (f" (and {others:,} more files hold no readable flows)" if others else ""))
+    @property
+    def has_read_any(self) -> bool:
+        return bool(self.tally.records or self.tally.packets or self._sound_files > len(self._conversion.refused))
 
     def _convert(self, rows: Rows) -> Iterator[FlowBatch | pl.DataFrame]:
         try:
@@ -118,7 +121,7 @@ class FlowReader:
             return
         yield from [converted] if rows.format.one_way else as_batches(converted, rows.meter)
 
-    def _read_all(self) -> Iterator[Rows | FlowBatch]:
+    def _read_all(self) -> Iterator[Read]:
         for source in self._sources:
             yield from (self._read_frame(source) if isinstance(source, pl.DataFrame) else self._guarded(source, 0))
         waiting, self._waiting_captures = self._waiting_captures, []
@@ -127,20 +130,20 @@ class FlowReader:
         if self._captures:
             yield from self._captures.finish()
 
-    def _read_frame(self, frame: pl.DataFrame) -> Iterator[Rows]:
+    def _read_frame(self, frame: pl.DataFrame) -> Iterator[Read]:
         if (rows := frame_rows(frame, self._formats)) is None:
             raise FlowwardenError("the table has no flow columns that we know")
         yield from self._numbered("the table", rows.format.name, [rows])
         self._sound_files += 1
 
-    def _guarded(self, source: Source, depth: int) -> Iterator[Rows | FlowBatch]:
+    def _guarded(self, source: Source, depth: int) -> Iterator[Read]:
         try:
             yield from self._read(source, depth)
         except UnreadableError as error:
             passed_over = source.discovered and isinstance(error, UnrelatedError)
             (self.tally.unrelated if passed_over else self.tally.unreadable).append(f"{source.name}: {error}")
 
-    def _read(self, source: Source, depth: int) -> Iterator[Rows | FlowBatch]:
+    def _read(self, source: Source, depth: int) -> Iterator[Read]:
         with opened(source) as (file, stream):
             if stream.head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
                 if depth == MAX_NESTING:
@@ -162,30 +165,44 @@ class FlowReader:
                 yield from self._captures.read(stream)
             else:
                 yield from self._numbered(
-                    source.name, *self._recogniser.rows(source.name, file, stream), source.lines_left_out
+                    source.name, *self._recogniser.rows(source, file, stream), source.lines_left_out
                 )
                 stream.check()
         self._sound_files += 1
 
-    def _numbered(self, name: str, format_name: str, tables: Iterable[Rows], lines_left_out: int = 0) -> Iterator[Rows]:
+    def _numbered(
+        self, name: str, format_name: str, tables: Iterable[Rows | SmallFile], lines_left_out: int = 0
+    ) -> Iterator[Read]:
         file = len(self._names)
         self._names.append(name)
         self.tally.files[format_name] += 1
         for rows in tables:
             if file in self._conversion.refused:
                 return
-            if len(rows.frame):
-                place = [
-                    pl.lit(file, pl.UInt32).alias(FILE),
-                    *([pl.col(LINE) + lines_left_out] if lines_left_out else []),
-                ]
-                yield replace(rows, frame=rows.frame.with_columns(place))
+            if isinstance(rows, SmallFile):
+                yield replace(rows, file=file, first_line=rows.first_line + lines_left_out)
+            else:
+                yield rows.in_file(file, lines_left_out)
+
+    def _parsed(self, parts: Iterable[Read]) -> Iterator[Rows | FlowBatch]:
+        small: list[SmallFile] = []
+        for part in chain(parts, [None]):
+            is_alike = isinstance(part, SmallFile) and small and part.layout == small[0].layout
+            if small and (
+                not is_alike or sum(len(file.body) for file in small) >= BLOCK_BYTES or len(small) >= _FILES_AT_ONCE
+            ):
+                yield from read_together(small, self._formats, self.tally)
+                small = []
+            if isinstance(part, SmallFile):
+                small.append(part)
+            elif part is not None:
+                yield part
 
 
 def _gathered(parts: Iterable[Rows | FlowBatch]) -> Iterator[Rows | FlowBatch]:
     held: list[Rows] = []
     cells, kind = 0, None
-    for part in parts:
+    for part in filter(lambda part: len(part.frame), parts):
         is_rows = isinstance(part, Rows)
         next_kind = (part.format, part.meter, part.semicolons, part.frame.schema) if isinstance(part, Rows) else None
         if held and (next_kind != kind or cells >= _CELLS_AT_ONCE):

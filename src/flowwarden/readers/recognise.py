@@ -6,17 +6,16 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import IO
 
-import polars as pl
-
 from flowwarden.errors import UnreadableError
 from flowwarden.flows.tally import Tally
 from flowwarden.readers import envelopes, json_records, json_text
-from flowwarden.readers.delimited import DelimitedReader, find_layout, head_lines, split_cells
+from flowwarden.readers.delimited import DelimitedReader, SmallFile, find_layout, head_lines, split_cells
 from flowwarden.readers.format import Format, Rows, recognise
 from flowwarden.readers.formats.aws import refuse_custom_format
 from flowwarden.readers.parquet import read_parquet
-from flowwarden.readers.sources import MAX_NESTING, Stream, stream_of
+from flowwarden.readers.sources import MAX_NESTING, Source, Stream, stream_of
 
+Tables = Iterator[Rows | SmallFile]
 MAX_BUFFERED_BYTES = 2**30
 _CAPTURE_MAGIC = [bytes.fromhex(magic) for magic in ("a1b2c3d4", "a1b23c4d", "a1b2cd34", "0a0d0d0a")]
 _FLOW_SUFFIXES = re.compile(
@@ -49,20 +48,20 @@ class Recogniser:
     def __init__(self, formats: tuple[Format, ...], tally: Tally) -> None:
         self._formats = formats
         self._tally = tally
-        # Addresses get codes of their own, which are freed with this reader.
-        self._address_symbols = pl.Categorical(pl.Categories.random())
 
-    def rows(self, name: str, file: IO[bytes], stream: Stream) -> tuple[str, Iterator[Rows]]:
+    def rows(self, source: Source, file: IO[bytes], stream: Stream) -> tuple[str, Tables]:
         """The format's name, and the rows."""
         if not stream.head.startswith(b"PAR1"):
-            return self._text_rows(name, stream, 0)
+            return self._text_rows(source.name, stream, 0)
         data = seekable(file, stream)
-        known, rows = read_parquet(data.getvalue() if isinstance(data, io.BytesIO) else data, self._formats)
+        known, rows = read_parquet(
+            data.getvalue() if isinstance(data, io.BytesIO) else data, self._formats, source.rows
+        )
         if known is None:
             raise UnrelatedError("Parquet with no columns that we know; map them under [input.columns] in --config")
         return known.name, rows
 
-    def _text_rows(self, name: str, stream: Stream, depth: int) -> tuple[str, Iterator[Rows]]:
+    def _text_rows(self, name: str, stream: Stream, depth: int) -> tuple[str, Tables]:
         if depth > MAX_NESTING:
             raise UnreadableError(f"wraps its records more than {MAX_NESTING} times over, which is the limit")
         if depth and not stream.head.strip():
@@ -75,17 +74,17 @@ class Recogniser:
             stream.check()
             refuse_custom_format(lines)
             raise self._unknown(name, stream, lines, depth)
-        rows = DelimitedReader(layout, self._formats, self._tally, self._address_symbols).read(stream)
+        reader = DelimitedReader(layout, self._formats, self._tally)
         if layout.format is envelopes.MESSAGE_TABLE:
-            return self._text_rows(name, stream_of(self._messages(name, rows), stream), depth + 1)
-        return layout.format.name, rows
+            return self._text_rows(name, stream_of(self._messages(name, reader.read(stream)), stream), depth + 1)
+        return layout.format.name, reader.read_or_put_off(stream)
 
     def _messages(self, name: str, tables: Iterator[Rows]) -> Iterator[bytes]:
         for rows in tables:
             envelopes.count_broken(rows.frame, name, self._tally)
             yield envelopes.as_lines(rows.frame["message"].drop_nulls())
 
-    def _json_rows(self, name: str, stream: Stream, depth: int) -> tuple[str, Iterator[Rows]]:
+    def _json_rows(self, name: str, stream: Stream, depth: int) -> tuple[str, Tables]:
         blocks = json_text.record_blocks(stream)
         if (first := next(blocks, None)) is None:
             return "json", iter(())
@@ -127,6 +126,6 @@ def _is_table(lines: list[str]) -> bool:
     )
 
 
-def _then_check(rows: Iterator[Rows], stream: Stream) -> Iterator[Rows]:
+def _then_check(rows: Tables, stream: Stream) -> Tables:
     yield from rows
     stream.check()

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import cached_property, partial
+from operator import itemgetter
 from typing import IO, Any
 
-from flowwarden.aws import ATTEMPTS, aws_errors
+from flowwarden.aws import ATTEMPTS, aws_client, aws_errors
 from flowwarden.readers.sources import Source, is_hidden
 
 # AWS files a record under the day of its delivery, which may be the next.
@@ -28,12 +29,27 @@ def check_bucket(client: Any, bucket: str) -> None:
             raise
 
 
-def list_objects(client: Any, url: str, since: datetime | None, until: datetime | None) -> Iterator[Source]:
+class Connection:
+    """A client that can be sent to another process, where it connects anew."""
+
+    def __init__(self, endpoint: str | None) -> None:
+        self._endpoint = endpoint
+
+    @cached_property
+    def client(self) -> Any:
+        return aws_client("s3", self._endpoint)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Connection, (self._endpoint,)
+
+
+def list_objects(connection: Connection, url: str, since: datetime | None, until: datetime | None) -> Iterator[Source]:
     bucket, prefix = split_url(url)
     with aws_errors(url):
-        for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
-            for key, tag in ((entry["Key"], entry["ETag"]) for entry in page.get("Contents", [])):
-                source = Source(f"s3://{bucket}/{key}", partial(_open, client, bucket, key), key != prefix, False, tag)
+        for page in connection.client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
+            for key, tag, size in map(itemgetter("Key", "ETag", "Size"), page.get("Contents", [])):
+                opener = partial(_open, connection, bucket, key)
+                source = Source(f"s3://{bucket}/{key}", opener, key != prefix, False, tag, size_bytes=size)
                 if key == prefix and not key.endswith("/"):
                     yield source
                     return  # an object was named, not everything that begins like it
@@ -52,8 +68,8 @@ def _may_overlap(key: str, since: datetime | None, until: datetime | None) -> bo
     return not (too_early or (until and midnight - _DELIVERY_SLACK > until))
 
 
-def _open(client: Any, bucket: str, key: str) -> IO[bytes]:
-    return _Download(client, bucket, key)  # type: ignore[return-value]
+def _open(connection: Connection, bucket: str, key: str) -> IO[bytes]:
+    return _Download(connection.client, bucket, key)  # type: ignore[return-value]
 
 
 class _Download:

@@ -34,6 +34,9 @@ class Source:
     version: str = ""
     # If it is a later piece of a file: what to add to a line's number.
     lines_left_out: int = 0
+    size_bytes: int = 0
+    # Of Parquet: the only rows to read.
+    rows: range | None = None
 
 
 class Stream(io.RawIOBase):
@@ -44,7 +47,7 @@ class Stream(io.RawIOBase):
         self._origin = origin
         self._failure: str | None = None
         self._ahead = b""
-        self.bytes_read = 0
+        self.bytes_read, self.has_ended = 0, False
         self.readinto_directly: Callable[[Any], int] | None = None
         self.head = self._ahead = self.take(HEAD_BYTES)
 
@@ -74,6 +77,7 @@ class Stream(io.RawIOBase):
         while size and (data := self._next(size)):
             parts.append(data)
             size -= len(data)
+        self.has_ended = size > 0
         return b"".join(parts)
 
     def skip(self, size: int, file: IO[bytes]) -> None:
@@ -203,7 +207,8 @@ def local_sources(name: str) -> list[Source]:
 
 
 def _file_source(path: Path, discovered: bool) -> Source:
-    return Source(str(path), lambda: path.open("rb"), discovered, reopens=path.is_file())
+    whole, size_bytes = path.absolute(), path.stat().st_size if (is_file := path.is_file()) else 0
+    return Source(str(path), lambda: whole.open("rb"), discovered, reopens=is_file, size_bytes=size_bytes)
 
 
 def walk(folder: Path, visited: set[Path]) -> Iterator[Path]:

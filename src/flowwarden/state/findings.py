@@ -151,3 +151,9 @@ def stored_findings(state: State, condition: str = CURRENT, *values: Any) -> lis
     """Worst first."""
     statement = f"SELECT * FROM findings JOIN evidence USING (id) WHERE {condition} ORDER BY {WORST_FIRST}"
     return [as_finding(row, json.loads(row["document"])) for row in state.rows(statement, *values)]
+
+
+def set_verdict(state: State, finding_id: str, verdict: str | None, comment: str, actor: str, now_s: float) -> None:
+    with state.transaction():
+        state.update("findings", finding_id, verdict=verdict, comment=comment or None)
+        state.audit(now_s, actor, verdict or "reopened", f"finding {finding_id}", comment)

@@ -1,0 +1,1 @@
+"""Spark only distributes: the readers, summaries, detectors and models are the same as on one machine."""

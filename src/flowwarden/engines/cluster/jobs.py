@@ -1,0 +1,218 @@
+"""The jobs that run on a cluster. Only summaries, findings and a bounded sample come to the driver."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from flowwarden.config import Config
+from flowwarden.detectors import contacts
+from flowwarden.detectors.site import SiteSurvey
+from flowwarden.detectors.windows import SOURCE
+from flowwarden.engines.cluster.parts import SparkParts, SparkWindows, packed, unpacked
+from flowwarden.engines.cluster.tasks import shared_out
+from flowwarden.features.context import CONTEXT_UNITS, add_context
+from flowwarden.flows import pairing
+from flowwarden.flows.addresses import AddressSet
+from flowwarden.flows.parts import Result
+from flowwarden.flows.schema import FlowBatch
+from flowwarden.flows.spill import Load, Shelf
+from flowwarden.flows.tally import Tally
+from flowwarden.readers.format import ReadOptions
+from flowwarden.readers.reader import FlowReader, list_sources, nothing_read
+from flowwarden.readers.sources import Source
+
+if TYPE_CHECKING:
+    from flowwarden.engines.analysis import Analysis
+    from flowwarden.features.sampler import Sampler
+    from flowwarden.flows.rules import LabelRules
+    from flowwarden.methods.model import Classifier
+
+# A stage's items are (label, value). Those labelled _SMALL go to the driver; the others hold bytes, and stay.
+_SMALL, _ACCOUNT, _RECORDS, _BATCH, _CONTACTS = "small", "account", "records", "batch", "contacts"
+_ORDER, _ROW, _SHAPE = "_order", "_row", "_shape"
+_PAIRED_TASK, _MERGED_AT_ONCE = 2**30, 8
+Items = Iterator[tuple[Any, Any]]
+# Takes a task's batches, each with its place in the whole input.
+Digest = Callable[[Iterator[tuple[int, FlowBatch]]], Items]
+
+
+class Cluster:
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._kept: list[Any] = []
+        self._width = context.defaultParallelism
+
+    def release(self) -> None:
+        while self._kept:
+            self._kept.pop().unpersist()
+
+    def map(self, work: Callable[[Any], Result], items: list[Any]) -> list[Result]:
+        return self._context.parallelize(items, len(items)).map(work).collect()
+
+    def _keep(self, rdd: Any) -> Any:
+        from pyspark import StorageLevel
+
+        self._kept.append(rdd.persist(StorageLevel.DISK_ONLY))
+        return rdd
+
+    def _parts(self, items: Any, label: Any) -> SparkParts:
+        return SparkParts(labelled(items, label).map(unpacked), self._width, self._keep)
+
+    def run(
+        self, inputs: Any, options: ReadOptions, reading: dict[str, bool], needs_context: bool, digest: Digest
+    ) -> tuple[list[Any], Any, Tally]:
+        """Read the inputs, or an RDD of tables. Returns the digest's small values, an RDD of its items, and the tally."""
+        if not hasattr(inputs, "mapPartitions"):
+            sources = list_sources(inputs if isinstance(inputs, list | tuple) else [inputs], options)
+            tasks = shared_out([source for source in sources if isinstance(source, Source)], self._width)
+            tasks += [[source] for source in sources if not isinstance(source, Source)]  # type: ignore[list-item]
+            inputs = self._context.parallelize(tasks, len(tasks))
+        self._width = max(self._width, inputs.getNumPartitions())
+        first = _pack_batches if needs_context else digest
+        read = self._keep(inputs.mapPartitionsWithIndex(partial(_read, options, reading, first)))
+        reported, tally, stages = read.filter(lambda item: item[0] in (_SMALL, _ACCOUNT)).collect(), Tally(), [read]
+        accounts = [value for label, value in reported if label == _ACCOUNT]
+        for theirs, _, _ in accounts:
+            tally.absorb(theirs)
+        if accounts and not any(has_read_any for _, has_read_any, _ in accounts):
+            raise nothing_read(tally)
+        if any(has_records for _, _, has_records in accounts):
+            flows = pairing.paired(self._parts(read, _RECORDS).regrouped(pairing.PAIR), tally)
+            assert isinstance(flows, SparkParts)
+            stages = [read] * any(theirs.flows for theirs, _, _ in accounts)
+            stages.append(self._keep(flows.frames.mapPartitionsWithIndex(partial(_digest_paired, first))))
+        items = self._context.union(stages)
+        if needs_context:
+            in_context = self._parts(items, _BATCH).regrouped(SOURCE).then(add_context).regrouped(pl.col(_ORDER))
+            stages = [
+                items := self._keep(in_context.frames.mapPartitions(lambda parts: digest(_unpack_batches(parts))))
+            ]
+        small = [value for label, value in reported if label == _SMALL]
+        return small + (labelled(stages[-1], _SMALL).collect() if stages[-1] is not read else []), items, tally
+
+    def digest(
+        self,
+        inputs: Any,
+        options: ReadOptions,
+        reading: dict[str, bool],
+        needs_context: bool,
+        work: Callable[[FlowBatch], Result],
+    ) -> tuple[list[Result], Tally]:
+        """A small result for each batch, in the order of the input."""
+
+        def each(batches: Iterator[tuple[int, FlowBatch]]) -> Items:
+            return ((_SMALL, (order, work(batch))) for order, batch in batches)
+
+        results, _, tally = self.run(inputs, options, reading, needs_context, each)
+        return [result for _, result in sorted(results, key=itemgetter(0))], tally
+
+    def analyse(self, inputs: Any, config: Config, classifiers: Sequence["Classifier"], analysis: "Analysis") -> Tally:
+        """Give `analysis` the summaries of the inputs, which stay on the executors."""
+        reading = {"statistics": any(model.needs_statistics for model in classifiers)}
+        digest = partial(_summarise, AddressSet.of(config.tunnel_sources), classifiers)
+        reports, items, tally = self.run(
+            inputs, config.input, reading, any(one.needs_context for one in classifiers), digest
+        )
+        analysis.windows = SparkWindows(self._parts(items, _CONTACTS).regrouped(SOURCE))
+        for hosts, classified in reports:
+            analysis.site.merge(hosts)
+            for number, (worst, unaddressed_flows) in enumerate(classified):
+                ours = analysis.classifications[number]
+                ours.unaddressed_flows += unaddressed_flows
+                if len(worst):
+                    ours.merge_worst(worst)
+                    for family in set(worst["predicted"]) - set(ours.flagged):
+                        ours.flagged[family] = SparkWindows(self._parts(items, (number, family)).regrouped(SOURCE))
+        return tally
+
+    def sample(self, inputs: Any, options: ReadOptions, rules: "LabelRules | None") -> tuple["Sampler", Tally]:
+        from flowwarden.features.sampler import Sampler
+
+        def pieces_of(batches: Iterator[tuple[int, FlowBatch]]) -> Items:
+            sampler = Sampler(rules)
+            for _, batch in batches:
+                sampler.add(batch)
+            return (("sample", pickle.dumps(piece)) for piece in sampler.pieces())
+
+        def merged(pieces: Iterable[bytes]) -> Sampler:
+            sampler = Sampler(rules)
+            for piece in pieces:
+                sampler.merge(pickle.loads(piece))
+            return sampler
+
+        _, items, tally = self.run(inputs, options, {}, rules is not None, pieces_of)
+        samples = labelled(items, "sample")
+        while (count := samples.getNumPartitions()) > 1:
+            samples = samples.repartition(-(-count // _MERGED_AT_ONCE))
+            samples = samples.mapPartitions(lambda pieces: map(pickle.dumps, merged(pieces).pieces()))
+        # The driver fetches one partition at a time.
+        spread = samples.mapPartitions(enumerate).partitionBy(_MERGED_AT_ONCE).values()
+        return merged(spread.toLocalIterator()), tally
+
+
+def labelled(items: Any, label: Any) -> Any:
+    return items.filter(lambda item: item[0] == label).values()
+
+
+def _read(options: ReadOptions, reading: dict[str, bool], digest: Digest, task: int, inputs: Iterable[Any]) -> Items:
+    shelf, records, accounts = Shelf(), list[Load](), list[tuple[Tally, bool, bool]]()
+
+    def batches() -> Iterator[FlowBatch]:
+        for sources in inputs:
+            reader = FlowReader(sources, options, **reading)
+            for part in reader.unpaired():
+                if isinstance(part, FlowBatch):
+                    yield part
+                else:
+                    records.append(shelf.put(pairing.prepared(part)))
+            if isinstance(sources, list) and (rows := getattr(sources[0], "rows", None)) and rows.start:
+                reader.tally.files.subtract(list(reader.tally.files)[:1])  # its first piece counts the file
+            accounts.append((reader.tally, reader.has_read_any, bool(records)))
+
+    yield from digest(enumerate(batches(), task << 32))
+    yield from ((_RECORDS, packed(load())) for load in records)
+    yield from ((_ACCOUNT, account) for account in accounts)
+
+
+def _digest_paired(digest: Digest, task: int, frames: Iterable[pl.DataFrame]) -> Items:
+    return digest(enumerate(map(FlowBatch, frames), (_PAIRED_TASK + task) << 32))
+
+
+def _pack_batches(batches: Iterator[tuple[int, FlowBatch]]) -> Items:
+    """A flow's context needs its source's other flows, so the batches are taken apart and later put together again."""
+    for order, batch in batches:
+        shape = pl.lit("\n".join([batch.meter, *batch.frame.columns]), pl.Categorical).alias(_SHAPE)
+        yield (
+            _BATCH,
+            packed(batch.frame.with_columns(shape, pl.lit(order, pl.Int64).alias(_ORDER)).with_row_index(_ROW)),
+        )
+
+
+def _unpack_batches(parts: Iterable[pl.DataFrame]) -> Iterator[tuple[int, FlowBatch]]:
+    for part in parts:
+        for (order,), rows in part.partition_by(_ORDER, as_dict=True).items():
+            meter, *columns = rows[_SHAPE][0].split("\n")
+            yield order, FlowBatch(rows.sort(_ROW).select(*columns, *CONTEXT_UNITS), meter)
+
+
+def _summarise(
+    trusted_tunnels: AddressSet, classifiers: Sequence["Classifier"], batches: Iterator[tuple[int, FlowBatch]]
+) -> Items:
+    site, classifications = SiteSurvey(), []
+    for model in classifiers:
+        from flowwarden.detectors.classified import Classification
+
+        classifications.append(Classification(model, trusted_tunnels))
+    for _, batch in batches:
+        site.merge(site.hosts_in(batch.frame))
+        for classification in classifications:
+            classification.add(batch)
+        yield _CONTACTS, packed(contacts.merge(contacts.summarise(batch.frame, trusted_tunnels)))
+    for number, classification in enumerate(classifications):
+        for family, windows in classification.flagged.items():
+            yield from (((number, family), piece) for piece in windows.by_source().map(packed))
+    yield _SMALL, (site.hosts, [(one.worst, one.unaddressed_flows) for one in classifications])
