@@ -177,7 +177,9 @@ class Incident:
         )
 
 
-def describe(rows: pl.DataFrame, keys: Sequence[str], growing: str | None = None, /, **extra: pl.Expr) -> Iterator[Incident]:
+def describe(
+    rows: pl.DataFrame, keys: Sequence[str], growing: str | None = None, /, **extra: pl.Expr
+) -> Iterator[Incident]:
     """One `Incident` for each in `rows`, which are in the order that `numbered` gives.
 
     With `growing` as "ports" or "targets", `growth` has the new ones in each step of the timeline.
@@ -191,25 +193,22 @@ def describe(rows: pl.DataFrame, keys: Sequence[str], growing: str | None = None
     )
     new_values = {f"{name}s": hash_of([INCIDENT, column]).is_first_distinct() for name, column in ends.items()}
     ordered = ordered.with_columns(**new_values)
-    totals = (
-        ordered.group_by(INCIDENT, maintain_order=True)
-        .agg(
-            c(*_SUMMED, *new_values).sum(),
-            c("^(peak|limit)_.*$", "end_us", "held_s", "src_local", "dst_local", "handshake_us").max(),
-            c("start_us").first(),
-            *(c(column).first().alias(name) for name, column in ends.items()),
-            *(c(key).first().alias(f"key {key}") for key in keys),
-            protocol=pl.when(pl.min("protocol") == pl.max("protocol")).then(pl.first("protocol")),
-            **extra,
-        )
+    totals = ordered.group_by(INCIDENT, maintain_order=True).agg(
+        c(*_SUMMED, *new_values).sum(),
+        c("^(peak|limit)_.*$", "end_us", "held_s", "src_local", "dst_local", "handshake_us").max(),
+        c("start_us").first(),
+        *(c(column).first().alias(name) for name, column in ends.items()),
+        *(c(key).first().alias(f"key {key}") for key in keys),
+        protocol=pl.when(pl.min("protocol") == pl.max("protocol")).then(pl.first("protocol")),
+        **extra,
     )
     named = totals.select(
         pl.exclude(*ends, "^key .*$"),
         *(pl.when(c(f"{name}s") == 1).then(name) for name in ends),
         key=pl.concat_str([c(f"key {key}").cast(pl.String).fill_null("") for key in keys], separator=" "),
     )
-    named = named.with_columns(
-        format_addresses(named["source"]), format_addresses(named["target"]), *_timelines(ordered, {"timeline": "flows", **({"growth": growing} if growing else {})}))
+    timelines = _timelines(ordered, {"timeline": "flows", **({"growth": growing} if growing else {})})
+    named = named.with_columns(format_addresses(named["source"]), format_addresses(named["target"]), *timelines)
     for facts, samples in zip(named.iter_rows(named=True), _sample_flows(ordered), strict=True):
         facts["sample_flows"] = samples
         yield Incident(facts)
@@ -223,10 +222,10 @@ def varied_source_ports() -> pl.Expr:
 
 def _timelines(rows: pl.DataFrame, summed: dict[str, str]) -> Iterator[pl.Series]:
     """For each incident, the sum of a column in each of some equal steps of its time."""
-    minute, incident = pl.col("minute").cast(pl.Int64), pl.col(INCIDENT)
-    begin = pl.when(incident.ne_missing(incident.shift())).then(minute).forward_fill()
-    end = pl.when(incident.ne_missing(incident.shift(-1))).then(minute).backward_fill()
-    cell = incident.rle_id().cast(pl.Int64) * TIMELINE_STEPS + (minute - begin) * TIMELINE_STEPS // (end - begin + 1)
+    start_us, incident = pl.col("start_us"), pl.col(INCIDENT)
+    begin = pl.when(incident.ne_missing(incident.shift())).then(start_us).forward_fill()
+    end = pl.when(incident.ne_missing(incident.shift(-1))).then(start_us).backward_fill()
+    cell = incident.rle_id().cast(pl.Int64) * TIMELINE_STEPS + (start_us - begin) * TIMELINE_STEPS // (end - begin + 1)
     cells = rows.select(*summed.values(), cell=cell.set_sorted()).group_by("cell").sum()
     for name, column in summed.items():
         empty = pl.zeros(rows[INCIDENT].n_unique() * TIMELINE_STEPS, pl.UInt32, eager=True)

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from flowwarden.detectors.contacts import failed
+from flowwarden.flows.outcome import FIRST_EPHEMERAL_PORT
 from flowwarden.flows.parts import Parts
 from flowwarden.flows.schema import with_text_addresses
 
@@ -21,6 +22,8 @@ def host_profiles(by_source: Parts) -> dict[str, dict[str, Any]]:
     flows = pl.col("flows")
     keys = {"hours": ["hour"], "services": ["protocol", "port"], "peers": ["peer"]}
     merged = {name: pl.concat(tables[name] for tables in found).group_by("host", *keys[name]).sum() for name in keys}
+    # A reply that was taken for a request shows as a high port with one client.
+    merged["services"] = merged["services"].filter((pl.col("port") < FIRST_EPHEMERAL_PORT) | (pl.col("clients") > 1))
     busiest = merged["hours"].group_by("host").agg(flows.sum()).top_k(MOST_HOSTS, by=["flows", "host"])
     profiles: defaultdict[str, dict[str, Any]] = defaultdict(lambda: {name: [] for name in keys})
     for name, table in merged.items():

@@ -1,5 +1,7 @@
 """The features that each meter's flows have. Addresses, times and source ports are never among them."""
 
+from collections.abc import Collection
+
 import polars as pl
 
 from flowwarden.features.context import CONTEXT_UNITS
@@ -30,9 +32,9 @@ _RATES = {
 }
 
 
-def features_of(frame: pl.DataFrame, meter: str) -> dict[str, str]:
+def features_of(columns: Collection[str], meter: str) -> dict[str, str]:
     """The names and units of the features that these flows have, as `meter` measures them."""
-    present = set(frame.columns)
+    present = set(columns)
     context = {name: unit for name, unit in CONTEXT_UNITS.items() if name in present}
     if meter == FLOW:
         return _FLOW_UNITS | context
@@ -47,8 +49,8 @@ def features_of(frame: pl.DataFrame, meter: str) -> dict[str, str]:
     return units | context
 
 
-def feature_expression(name: str, frame: pl.DataFrame, meter: str) -> pl.Expr:
-    if name in _RATES and {*_RATES[name], "flow_duration"} <= set(frame.columns):
+def feature_expression(name: str, columns: Collection[str], meter: str) -> pl.Expr:
+    if name in _RATES and {*_RATES[name], "flow_duration"} <= set(columns):
         duration_s = pl.col("flow_duration") / (1 if meter == PYPI else 1e6)
         return _ratio(pl.sum_horizontal(_RATES[name]), duration_s)
     if meter == FLOW and name.endswith("_bytes_per_packet"):

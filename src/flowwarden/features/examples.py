@@ -56,11 +56,15 @@ class ExampleCollector:
         if "label" not in batch.frame.columns:
             self._unlabelled += len(batch.frame)
             return
-        self._agree_on(batch.meter, features_of(batch.frame, batch.meter))
-        labelled = feature_values(batch.frame, batch.meter, list(self._units)).with_columns(
-            families(batch.frame["label"]).alias(_FAMILY),
-            batch.frame["start"].dt.epoch("us").alias(_START),
-            batch.frame["src_ip"].hash().alias(_HOST),
+        self._agree_on(batch.meter, features_of(batch.frame.columns, batch.meter))
+        labelled = (
+            feature_values(batch.frame, batch.meter, list(self._units))
+            .fill_nan(None)
+            .with_columns(
+                families(batch.frame["label"]).alias(_FAMILY),
+                batch.frame["start"].dt.epoch("us").alias(_START),
+                batch.frame["src_ip"].hash().alias(_HOST),
+            )
         )
         self._unlabelled += labelled[_FAMILY].null_count()
         labelled = labelled.drop_nulls(_FAMILY)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -11,7 +13,6 @@ from flowwarden.features.catalogue import FLOW, SYMBOL, feature_expression, feat
 from flowwarden.flows.schema import FlowBatch
 
 MAX_SYMBOLS = 80
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass
@@ -20,6 +21,10 @@ class Feature:
     unit: str
     # Each gets a column of its own. A symbol that training did not see is zero in all of them.
     symbols: list[str]
+
+    @cached_property
+    def codes(self) -> pl.Enum:
+        return pl.Enum(self.symbols)
 
 
 @dataclass
@@ -39,7 +44,7 @@ class FeatureSpace:
             features.append(Feature(column.name, units[column.name], symbols))
         return cls(meter, features)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """One for each column of the matrix."""
         return [
@@ -54,7 +59,7 @@ class FeatureSpace:
                 f"the model was trained on features from {_METERS.get(self.meter, self.meter)}, but this input is from "
                 f"{_METERS.get(batch.meter, batch.meter)}; train a model on input of this kind"
             )
-        available = features_of(batch.frame, self.meter)
+        available = features_of(batch.frame.columns, self.meter)
         if missing := [feature.name for feature in self.features if feature.name not in available]:
             raise FlowwardenError(
                 f"the input lacks {len(missing)} of the model's {len(self.features)} features, such as "
@@ -63,25 +68,19 @@ class FeatureSpace:
         return self.encode(feature_values(batch.frame, self.meter, [feature.name for feature in self.features]))
 
     def encode(self, values: pl.DataFrame) -> np.ndarray:
-        matrix = np.zeros((len(values), len(self.names)), np.float32)
-        runs = pl.Series([feature.unit == SYMBOL for feature in self.features]).rle_id()
-        place = 0
-        for run in runs.unique(maintain_order=True):
-            features = [self.features[at] for at in (runs == run).arg_true()]
-            if features[0].unit != SYMBOL:
-                numbers = values.select(feature.name for feature in features).to_numpy(order="c")
-                if len(features) == matrix.shape[1]:
-                    return numbers
-                matrix[:, place : place + len(features)] = numbers
-                place += len(features)
-                continue
-            for feature in features:
-                codes = values[feature.name].cast(pl.Enum(feature.symbols), strict=False).to_physical()
-                matrix[
-                    codes.is_not_null().arg_true().to_numpy(),
-                    place + codes.drop_nulls().cast(pl.Int64).to_numpy(),
-                ] = 1
+        numbers = values[[feature.name for feature in self.features if feature.unit != SYMBOL]].to_numpy(order="c")
+        if numbers.shape[1] == len(self.features):
+            return numbers
+        matrix, place, taken = np.zeros((len(values), len(self.names)), np.float32), 0, 0
+        for is_symbol, run in groupby(self.features, lambda feature: feature.unit == SYMBOL):
+            for feature in run if is_symbol else ():
+                codes = values[feature.name].cast(feature.codes, strict=False).to_physical().to_numpy()
+                known = np.flatnonzero(codes == codes)
+                matrix[known, place + codes[known].astype(np.intp)] = 1
                 place += len(feature.symbols)
+            width = len(list(run))
+            matrix[:, place : place + width] = numbers[:, taken : taken + width] if width else 0
+            place, taken = place + width, taken + width
         return matrix
 
 
@@ -96,13 +95,19 @@ _METERS = {
 
 
 def feature_values(frame: pl.DataFrame, meter: str, names: Sequence[str]) -> pl.DataFrame:
-    """Numbers as finite float32 or null, and symbols as lower-case text."""
-    units = features_of(frame, meter)
-    columns = []
+    """Numbers as finite float32 or missing, and symbols as lower-case text."""
+    return frame.select(_feature_columns(tuple(frame.columns), meter, tuple(names)))
+
+
+@lru_cache(maxsize=64)
+def _feature_columns(present: tuple[str, ...], meter: str, names: tuple[str, ...]) -> list[pl.Expr]:
+    units, columns = features_of(present, meter), []
     for name in names:
-        value = feature_expression(name, frame, meter)
+        value = feature_expression(name, present, meter)
         if units[name] == SYMBOL:
             columns.append(value.cast(pl.String).str.to_lowercase().alias(name))
         else:
-            columns.append(pl.when(value.abs() < _LARGEST).then(value).cast(pl.Float32).alias(name))
-    return frame.select(columns)
+            # Adding a number's difference from itself turns infinities into NaN.
+            number = value.cast(pl.Float32)
+            columns.append((number + (number - number)).alias(name))
+    return columns

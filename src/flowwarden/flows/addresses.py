@@ -113,17 +113,13 @@ class AddressSet:
 class AddressBook:
     """Text to addresses, parsing each spelling once."""
 
-    def __init__(self) -> None:
-        self._renew()
-
-    def _renew(self) -> None:
-        self._coded = pl.Series(dtype=pl.Categorical(pl.Categories.random()))
-        self._by_code = pl.Series(dtype=ADDRESS)
+    _coded: pl.Series | None = None
 
     def parse(self, texts: pl.Series) -> pl.Series:
         """Anything that is no address becomes null."""
-        if len(self._by_code) > _MOST_SPELLINGS:
-            self._renew()
+        if self._coded is None or len(self._by_code) > _MOST_SPELLINGS:
+            self._coded = pl.Series(dtype=pl.Categorical(pl.Categories.random()))
+            self._by_code: pl.Series = pl.Series(dtype=ADDRESS)
         # Codes are given out in order, from 0, and last as long as some column has them.
         coded = texts.cast(pl.String).cast(self._coded.dtype)
         self._coded, codes = coded.clear(), coded.to_physical()

@@ -53,6 +53,7 @@ OPTIONAL_COLUMNS: dict[str, Any] = {
 PROBLEM = "problem"
 # Where flows leave the program, their meter goes with them as a column.
 METER = "meter"
+_UNKNOWN = {name: pl.Series(name, dtype=dtype).extend_constant(None, 1) for name, dtype in COMMON_COLUMNS.items()}
 
 
 @dataclass(frozen=True)
@@ -65,16 +66,13 @@ class FlowBatch:
 def conform(frame: pl.DataFrame) -> pl.DataFrame:
     """Put the common columns first, with their types; what the source lacks is null."""
     present = frame.schema
-    common = [
-        (pl.col(name) if name in present else pl.lit(None).alias(name)).cast(dtype)
-        for name, dtype in COMMON_COLUMNS.items()
-    ]
-    rest = [
-        pl.col(name).cast(OPTIONAL_COLUMNS.get(name, dtype))
-        for name, dtype in present.items()
-        if name not in COMMON_COLUMNS
-    ]
-    return frame.select(*common, *rest)
+    wanted = COMMON_COLUMNS | {
+        name: OPTIONAL_COLUMNS.get(name, dtype) for name, dtype in present.items() if name not in COMMON_COLUMNS
+    }
+    absent = [_UNKNOWN[name].new_from_index(0, len(frame)) for name in COMMON_COLUMNS if name not in present]
+    retyped = [frame[name].cast(wanted[name]) for name, dtype in present.items() if dtype != wanted[name]]
+    whole = frame.hstack(absent)
+    return (whole.with_columns(retyped) if retyped else whole)[list(wanted)]
 
 
 def optional(frame: pl.DataFrame, name: str) -> pl.Expr:

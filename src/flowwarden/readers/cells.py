@@ -4,7 +4,7 @@ import polars as pl
 
 from flowwarden.flows.addresses import AddressBook
 from flowwarden.flows.schema import PROBLEM, PROTOCOL_NUMBERS, TIME
-from flowwarden.readers.format import DTYPES, NUMERIC_CELLS, Cell, Rows, by_symbol, nulls
+from flowwarden.readers.format import DTYPES, FEW_ROWS, NUMERIC_CELLS, Cell, Rows, by_symbol, nulls
 from flowwarden.readers.times import from_epoch, parse_times
 
 _MISSING = ["", "-", "(empty)", "null", "NULL", "None", "NA", "N/A", "n/a"]
@@ -29,10 +29,10 @@ def typed_fields(rows: Rows, date_order: str | None, addresses: AddressBook) -> 
     date_order = date_order or ("day-first" if rows.format.day_first else None)
     decimal_comma = _uses_decimal_comma(rows)
     columns, problems = [], []
-    for raw in frame:
-        if raw.name not in kinds or (raw.dtype == pl.Float64 and kinds[raw.name] == Cell.NUMBER):
-            columns.append(raw)
+    for name, dtype in frame.schema.items():
+        if name not in kinds or (dtype == pl.Float64 and kinds[name] == Cell.NUMBER):
             continue
+        raw = frame[name]
         if kinds[raw.name] == Cell.ADDRESS and not raw.dtype.is_nested():
             typed = addresses.parse(raw)
             raw = _without_missing(raw) if typed.null_count() > raw.null_count() else raw
@@ -48,13 +48,13 @@ def typed_fields(rows: Rows, date_order: str | None, addresses: AddressBook) -> 
         shown = pl.lit(raw).cast(pl.String).str.slice(0, 40)
         message = pl.format(f"unreadable {raw.name}: '{{}}'", shown)
         problems.append(pl.when(pl.lit(typed.is_null() & raw.is_not_null())).then(message))
-    return pl.DataFrame(columns).with_columns(pl.coalesce(PROBLEM, *problems))
+    return frame.with_columns(*columns, pl.coalesce(PROBLEM, *problems))
 
 
 def _without_missing(raw: pl.Series) -> pl.Series:
     if isinstance(raw.dtype, pl.Categorical):
-        distinct = raw.unique().cast(pl.String)
-        if not (distinct.is_in(_MISSING).any() or (distinct != distinct.str.strip_chars()).any()):
+        distinct = (raw if len(raw) <= FEW_ROWS else raw.unique()).to_list()
+        if not any(symbol in _MISSING or symbol != symbol.strip() for symbol in distinct if symbol is not None):
             return raw
     elif raw.dtype.is_float():
         return raw.fill_nan(None)
@@ -135,9 +135,9 @@ def _whole_numbers(raw: pl.Series, decimal_mark: str) -> pl.Series:
 def _uses_decimal_comma(rows: Rows) -> bool:
     kinds = rows.format.fields
     texts = [
-        column.gather_every(len(column) // _SAMPLE_ROWS + 1)
-        for column in rows.frame
-        if column.dtype == pl.String and kinds.get(column.name) in (Cell.NUMBER, Cell.TIME)
+        rows.frame[name].gather_every(len(rows.frame) // _SAMPLE_ROWS + 1)
+        for name, dtype in rows.frame.schema.items()
+        if kinds.get(name) in (Cell.NUMBER, Cell.TIME) and dtype == pl.String
     ]
     if not texts:
         return False

@@ -36,7 +36,11 @@ class Conversion:
         frame = rows.format.convert(typed.drop(FILE, LINE, PROBLEM), rows.meter)
         missing = [pl.when(pl.col(name).is_null()).then(pl.lit(f"no {name}")) for name in rows.format.needs]
         converters = [_problem] if PROBLEM in frame.columns else []
-        frame = frame.with_columns(typed[FILE], typed[LINE], pl.coalesce(typed[PROBLEM], *converters, *missing))
+        places = [typed[FILE], typed[LINE]]
+        if converters or missing:
+            frame = frame.with_columns(*places, pl.coalesce(typed[PROBLEM], *converters, *missing))
+        else:
+            frame = frame.hstack([*places, typed[PROBLEM]])
         if SKIP in frame.columns:
             frame = frame.with_columns(pl.when(pl.col(SKIP).is_null()).then(_problem))
         frame = self._without_refused_files(frame)
@@ -57,7 +61,7 @@ class Conversion:
 
     def _without_refused_files(self, frame: pl.DataFrame) -> pl.DataFrame:
         """A file is judged on its first block: if most of that is bad, we have misunderstood it."""
-        files = frame[FILE].unique()
+        files = frame[FILE].unique().to_list()
         if frame[PROBLEM].null_count() < len(frame):
             shares = frame.group_by(FILE, maintain_order=True).agg(
                 _is_bad.sum().alias("bad"), pl.len(), pl.col(LINE, PROBLEM).filter(_is_bad).first()

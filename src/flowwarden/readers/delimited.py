@@ -135,7 +135,7 @@ class DelimitedReader:
     def read_tidy(self, block: bytes) -> Rows | None:
         """The quick way, for a block in which every line is a whole, well-typed row."""
         layout = self._layout
-        width, fields = len(layout.header), _fields_of(layout.format, layout.header)
+        width, fields = len(layout.header), layout.format.fields_of(layout.header)
         sample = split_cells(block[: block.index(b"\n")].decode(errors="replace").rstrip("\r"), layout.separator)
         if len(sample) != width or block.startswith(layout.comment_mark.encode()):
             return None
@@ -255,11 +255,6 @@ def read_together(files: Sequence[SmallFile], formats: tuple[Format, ...], tally
     for file in files:
         for rows in DelimitedReader(file.layout, formats, tally, file.first_line).read_body(file.body):
             yield rows.in_file(file.file)
-
-
-@lru_cache(maxsize=256)
-def _fields_of(known: Format, header: tuple[str, ...]) -> dict[str, int]:
-    return known.fields_of(header)
 
 
 def _has_empty_row(frame: pl.DataFrame) -> bool:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import ClassVar, Literal
 
 import polars as pl
@@ -19,6 +19,8 @@ from flowwarden.flows.schema import TIME
 FILE, LINE = "_file", "_line"
 # A converter's column that says why a valid row holds no flow.
 SKIP = "_skip"
+# Up to this many, finding the distinct values costs more than it saves.
+FEW_ROWS = 32
 
 
 class Cell(Enum):
@@ -106,8 +108,12 @@ class Format:
         spellings = {**{name: name for name in self.fields}, **self.aliases}
         return {self.name_key(spelling): name for spelling, name in spellings.items()}
 
-    def fields_of(self, header: Sequence[str]) -> dict[str, int]:
+    def fields_of(self, header: Sequence[str]) -> Mapping[str, int]:
         """The position of each field that the header has. Of a doubled column, the first counts."""
+        return self._fields_of(tuple(header))
+
+    @lru_cache(maxsize=256)  # noqa: B019
+    def _fields_of(self, header: tuple[str, ...]) -> dict[str, int]:
         found: dict[str, int] = {}
         for position, spelling in enumerate(header):
             if name := self._by_key.get(self.name_key(spelling)):
@@ -126,8 +132,8 @@ class Rows:
     semicolons: bool = False
 
     def in_file(self, file: int, lines_left_out: int = 0) -> "Rows":
-        place = pl.lit(file, pl.UInt32).alias(FILE), pl.col(LINE) + lines_left_out
-        return replace(self, frame=self.frame.with_columns(place))
+        frame = self.frame.hstack([pl.Series(FILE, [file], pl.UInt32).new_from_index(0, len(self.frame))])
+        return replace(self, frame=frame.with_columns(pl.col(LINE) + lines_left_out) if lines_left_out else frame)
 
 
 def has_all(*names: str) -> Callable[[set[str]], bool]:
@@ -139,7 +145,7 @@ def recognise(header: Sequence[str], formats: Sequence[Format]) -> Format | None
 
 
 def nulls(dtype: pl.DataType, count: int) -> pl.Series:
-    return pl.Series(dtype=dtype).clear(count)
+    return pl.Series("", [None], dtype).new_from_index(0, count)
 
 
 def field_or_null(frame: pl.DataFrame, fields: Mapping[str, Cell]) -> Callable[[str], pl.Expr]:
@@ -155,6 +161,10 @@ def after(start: pl.Expr, seconds: pl.Expr) -> pl.Expr:
 
 def by_symbol(symbols: pl.Series, meaning: Callable[[str], object], dtype: pl.DataType) -> pl.Series:
     """Work out the meaning of each distinct symbol once."""
+    if len(symbols) <= FEW_ROWS:
+        return pl.Series(
+            symbols.name, [None if symbol is None else meaning(symbol) for symbol in symbols.to_list()], dtype
+        )
     distinct = symbols.drop_nulls().unique()
     meanings = pl.Series([meaning(symbol) for symbol in distinct], dtype=dtype)
     if distinct.is_empty():

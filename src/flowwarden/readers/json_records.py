@@ -1,5 +1,6 @@
 """Lines of JSON to rows."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,18 +10,18 @@ from flowwarden.errors import UnreadableError
 from flowwarden.flows.schema import PROBLEM
 from flowwarden.flows.tally import Tally
 from flowwarden.readers.blocks import numbered_lines
-from flowwarden.readers.format import LINE, NUMERIC_CELLS, Format, Rows
+from flowwarden.readers.format import LINE, NUMERIC_CELLS, Format, Rows, nulls
 from flowwarden.readers.json_text import parse_record
 
 Path = tuple[str, ...]
 # In a path, this steps into each element of a list.
 EACH = "[]"
-_SAMPLE_BYTES, _SAMPLE_RECORDS = 2**18, 200
+_SAMPLE_BYTES, _SAMPLE_RECORDS = 2**18, 100
 _MAX_MISSHAPEN = 200
 
 
 def sample_records(block: bytes) -> list[dict[str, Any]]:
-    lines = block[: block.find(b"\n", _SAMPLE_BYTES) + 1 or None].split(b"\n")
+    lines = block[: block.find(b"\n", _SAMPLE_BYTES) + 1 or None].splitlines()
     step = max(len(lines) // _SAMPLE_RECORDS, 1)
     return [record for record in map(parse_record, lines[::step]) if isinstance(record, dict)]
 
@@ -49,8 +50,16 @@ def read_records(blocks: Iterable[bytes], known: Format, sample: Mapping[Path, o
         for path in paths.values()
     }
     for frame in read_paths(blocks, quick, tally):
-        named = frame.select(LINE, PROBLEM, **{name: at_path(path) for name, path in paths.items()})
-        yield Rows(named, known, known.meter(header))
+        yield Rows(picked(frame, {LINE: (LINE,), PROBLEM: (PROBLEM,), **paths}), known, known.meter(header))
+
+
+def picked(frame: pl.DataFrame, paths: Mapping[str, Path]) -> pl.DataFrame:
+    """The columns at the paths, under new names. Without nesting this needs no query, which matters for one row."""
+    if any(len(path) > 1 for path in paths.values()):
+        return frame.select(**{name: at_path(path) for name, path in paths.items()})
+    named = frame[[path[0] for path in paths.values()]]
+    named.columns = list(paths)
+    return named
 
 
 def at_path(path: Path) -> pl.Expr:
@@ -67,21 +76,24 @@ def read_paths(blocks: Iterable[bytes], dtypes: Mapping[Path, pl.DataType], tall
         line_count = block.count(b"\n")
         frame = _try_read(block, quick)
         if frame is not None and len(frame) == line_count:
-            yield frame.with_row_index(LINE, next_line).with_columns(pl.lit(None, pl.String).alias(PROBLEM))
+            yield frame.with_row_index(LINE, next_line).hstack([nulls(pl.String(), len(frame)).alias(PROBLEM)])
         else:
             yield _read_untidy(numbered_lines(block, next_line), lenient, tally)
         next_line += line_count
 
 
 def _schema(dtypes: Mapping[Path, pl.DataType]) -> dict[str, pl.DataType]:
-    def below(key: str) -> pl.DataType:
-        inner = {path[1:]: dtype for path, dtype in dtypes.items() if path[0] == key}
+    by_key: defaultdict[str, dict[Path, pl.DataType]] = defaultdict(dict)
+    for path, dtype in dtypes.items():
+        by_key[path[0]][path[1:]] = dtype
+
+    def below(inner: dict[Path, pl.DataType]) -> pl.DataType:
         if () in inner:
             return inner[()]
         nested = _schema(inner)
         return pl.List(nested[EACH]) if EACH in nested else pl.Struct(nested)
 
-    return {key: below(key) for key in dict.fromkeys(path[0] for path in dtypes)}
+    return {key: below(inner) for key, inner in by_key.items()}
 
 
 def _try_read(block: bytes, schema: dict[str, pl.DataType]) -> pl.DataFrame | None:

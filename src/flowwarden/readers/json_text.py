@@ -10,7 +10,7 @@ from flowwarden.readers.sources import Stream
 
 MAX_DEPTH = 64
 MAX_RECORD_BYTES = 2**26
-_CHUNK_BYTES = 2**22
+_CHUNK_BYTES = 2**20
 _BEGINNING = re.compile(rb'\s*(\{\s*["}]|\[\s*(\{|\]\s*$))')
 # Azure, Kinesis and the AWS command line wrap their records in one list.
 _WRAPPED_LIST = re.compile(rb'\s*\{\s*"(records|Records|events|entries)"\s*:\s*\[')
@@ -58,23 +58,22 @@ def _records_at_depth(stream: Stream, record_depth: int) -> Iterator[bytes]:
     while data := stream.take(max(_CHUNK_BYTES, len(rest))):
         # `rest` begins between records, so never inside a string.
         text = rest + data
-        unescaped = np.frombuffer(text.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
+        unescaped = np.frombuffer(
+            text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text, np.uint8
+        )
         folded = unescaped | 0x20  # makes square brackets curly
-        places = np.flatnonzero((folded == ord("{")) | (folded == ord("}")) | (unescaped == ord('"')))
-        is_quote = unescaped[places] == ord('"')
-        places = places[~is_quote & ~np.logical_xor.accumulate(is_quote)]
+        places = np.flatnonzero((folded == ord("{")) | (folded == ord("}")))
+        # A bracket is inside a string if an odd number of quotation marks come before it.
+        odd = np.bitwise_xor.reduceat((unescaped == ord('"')).view(np.uint8), np.r_[0, places])[:-1]
+        places = places[np.bitwise_xor.accumulate(odd) == 0]
         opens = folded[places] == ord("{")
         depths = depth + np.cumsum(np.where(opens, 1, -1))
         if len(depths) and (depths.max() > MAX_DEPTH or depths.min() < 0):
             raise UnreadableError(f"damaged JSON, or nested deeper than {MAX_DEPTH}, which is the limit")
         starts, ends = places[opens & (depths == record_depth + 1)], places[~opens & (depths == record_depth)]
         if len(ends):
-            edges = np.zeros(len(text) + 1, bool)
-            edges[starts[: len(ends)]] = True
-            edges[ends + 1] ^= True
-            inside = np.logical_xor.accumulate(edges)[:-1]
-            flat = np.frombuffer(text.replace(b"\n", b" "), np.uint8)[inside]
-            yield np.insert(flat, np.cumsum(ends + 1 - starts[: len(ends)]), ord("\n")).tobytes()
+            flat = text.replace(b"\n", b" ")
+            yield b"\n".join([*map(flat.__getitem__, map(slice, starts.tolist(), (ends + 1).tolist())), b""])
             depth = record_depth
         rest = text[ends[-1] + 1 :] if len(ends) else text
         if len(rest) > MAX_RECORD_BYTES:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 Input = str | os.PathLike[str] | pl.DataFrame | Source
 # Small files are converted together: each step has a fixed cost that would otherwise dominate.
 _CELLS_AT_ONCE, _FILES_AT_ONCE = 2**22, 512
+_THREADED_BYTES = 2**18
 Read = Rows | SmallFile | FlowBatch
 
 
@@ -81,6 +82,8 @@ class FlowReader:
         self._captures: Captures | None = None
         self._waiting_captures: list[tuple[int, Source]] = []
         self._sound_files = 0
+        # Whether each flow so far is one row of a table, and not made of packets or one-way records.
+        self.keeps_rows = True
 
     def __iter__(self) -> Iterator[FlowBatch]:
         pairing = Pairing(self.tally)
@@ -89,13 +92,16 @@ class FlowReader:
                 yield part
             else:
                 pairing.add(part)
+                self.keeps_rows = False
         if not self.has_read_any:
             raise nothing_read(self.tally)
-        yield from pairing.flows().map(FlowBatch)
+        yield from () if self.keeps_rows else pairing.flows().map(FlowBatch)
 
     def unpaired(self) -> Iterator[FlowBatch | pl.DataFrame]:
         """Flow batches, and frames of one-way records."""
-        for part in one_ahead(_gathered(self._parsed(self._read_all()))):
+        parts = _gathered(self._parsed(self._read_all()))
+        is_small = 0 < sum(getattr(source, "size_bytes", 0) for source in self._sources) < _THREADED_BYTES
+        for part in parts if is_small else one_ahead(parts):
             if isinstance(part, FlowBatch):
                 part = replace(part, frame=self._conversion.in_range(part.frame))
             for result in [part] if isinstance(part, FlowBatch) else self._convert(part):
@@ -162,6 +168,7 @@ class FlowReader:
                     return
                 self._captures = self._captures or Captures(self.tally, self._statistics)
                 self.tally.files[CAPTURE] += 1
+                self.keeps_rows = False
                 yield from self._captures.read(stream)
             else:
                 yield from self._numbered(

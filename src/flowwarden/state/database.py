@@ -16,7 +16,7 @@ from flowwarden.findings.finding import iso_wall_time
 FORMAT_VERSION = 1
 FILE_NAME = "state.db"
 _BUSY_WAIT_S = 30
-_KEPT_LOG_BYTES = 2**26
+_KEPT_LOG_BYTES, _MAPPED_BYTES = 2**26, 2**30
 
 
 class StateError(FlowwardenError):
@@ -26,7 +26,8 @@ class StateError(FlowwardenError):
 class State:
     """One connection, for one thread at a time."""
 
-    def __init__(self, folder: str | os.PathLike[str], create: bool = False) -> None:
+    def __init__(self, folder: str | os.PathLike[str], create: bool = False, mapped: bool = False) -> None:
+        """`mapped` makes reading many findings quicker."""
         self.folder = Path(folder)
         path = self.folder / FILE_NAME
         if create:
@@ -39,6 +40,7 @@ class State:
             self._connection = sqlite3.connect(path, _BUSY_WAIT_S, isolation_level=None, check_same_thread=False)
             self._connection.row_factory = sqlite3.Row
             self._connection.execute(f"PRAGMA journal_size_limit = {_KEPT_LOG_BYTES}")
+            self._connection.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES if mapped else 0}")
         if self.value("PRAGMA user_version") == 0:
             self._create()
         if (version := self.value("PRAGMA user_version")) != FORMAT_VERSION:

@@ -13,21 +13,24 @@ SILENT_AFTER_S = 60
 _LEAST_FREE_BYTES = 2**22
 
 
-def health(state: State, now_s: float, sensor: dict[str, Any] | None = None) -> dict[str, Any]:
-    """`sensor` is what a running watch says of itself. It is fresher than the stored one if the disk is full."""
+def problems_of(state: State, now_s: float, sensor: dict[str, Any] | None = None) -> list[str]:
     sensor = sensor or state.note("sensor", {})
-    counts, backlog, problems = sensor.get("counts", {}), outbox.backlog(state), list(sensor.get("problems", []))
-    silent_s = now_s - sensor.get("updated_s", now_s)
+    problems, silent_s = list(sensor.get("problems", [])), now_s - sensor.get("updated_s", now_s)
     if sensor.get("mode") == "watching" and silent_s > SILENT_AFTER_S:
         problems.append(f"watch has stored nothing for {silent_s:,.0f} s: it is down or stuck")
     if shutil.disk_usage(state.folder).free < _LEAST_FREE_BYTES:
         problems.append("the disk that holds the state is full")
-    problems += [
-        f"{name}: {entry['waiting']:,} waiting: {entry['error']}" for name, entry in backlog.items() if entry["error"]
-    ]
+    if failed := state.value("SELECT count(*) FROM blocks WHERE expires_s > ? AND status = 'failed'", now_s):
+        problems.append(f"{failed:,} of the blocks failed; blocks list says why")
+    stuck = {name: entry for name, entry in outbox.backlog(state).items() if entry["error"]}
+    return problems + [f"{name}: {entry['waiting']:,} waiting: {entry['error']}" for name, entry in stuck.items()]
+
+
+def health(state: State, now_s: float, sensor: dict[str, Any] | None = None) -> dict[str, Any]:
+    """`sensor` is what a running watch says of itself. It is fresher than the stored one if the disk is full."""
+    sensor = sensor or state.note("sensor", {})
+    counts, problems = sensor.get("counts", {}), problems_of(state, now_s, sensor)
     blocks = state.pairs("SELECT status, count(*) FROM blocks WHERE expires_s > ? GROUP BY status", now_s)
-    if blocks.get("failed"):
-        problems.append(f"{blocks['failed']:,} of the blocks failed; blocks list says why")
     levels = state.pairs(f"SELECT level, count(*) FROM findings WHERE {CURRENT} GROUP BY level")
     is_live = sensor.get("mode") == "watching" and sensor.get("clock_us")
     return {
@@ -42,5 +45,5 @@ def health(state: State, now_s: float, sensor: dict[str, Any] | None = None) -> 
         "suppressed": sensor.get("suppressed", 0),
         "findings": {severity.value: levels.get(severity.level, 0) for severity in Severity},
         "blocks": blocks,
-        "outbox": {name: entry["waiting"] for name, entry in backlog.items()},
+        "outbox": {name: entry["waiting"] for name, entry in outbox.backlog(state).items()},
     }

@@ -28,13 +28,14 @@ CREATE TABLE findings (
     updated_s REAL NOT NULL
 );
 CREATE INDEX findings_by_key ON findings (key);
-CREATE INDEX findings_by_source ON findings (source, level, flows, local_host, direction, verdict, suppressed, superseded_by);
+CREATE INDEX findings_by_source ON findings (source);
 CREATE INDEX findings_by_target ON findings (target);
 CREATE INDEX findings_by_campaign ON findings (campaign_key, campaign);
-CREATE INDEX findings_by_time ON findings (last_us, first_us, level, verdict, suppressed, superseded_by);
+CREATE INDEX findings_by_time ON findings (last_us);
+CREATE INDEX findings_by_start ON findings (first_us, level, verdict, suppressed, superseded_by);
 CREATE INDEX findings_by_host ON findings (local_host, level, kind, verdict, suppressed, superseded_by);
 CREATE INDEX findings_by_group ON findings (campaign, level, weight, kind, last_us, flows, verdict, suppressed, superseded_by);
-CREATE INDEX findings_by_rank ON findings (level DESC, weight DESC, id);
+CREATE INDEX findings_by_rank ON findings (level DESC, weight DESC, flows, direction, kind, verdict, suppressed, superseded_by);
 
 -- Apart, so that lists need not read it.
 CREATE TABLE evidence (id TEXT PRIMARY KEY, document TEXT NOT NULL);

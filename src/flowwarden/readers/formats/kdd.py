@@ -24,12 +24,12 @@ def _layout(cells: list[str]) -> list[str] | None:
 
 
 def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
-    columns = [column for column in frame if column.name in _FIELDS]
-    flows = pl.DataFrame(column.alias(KDD_COLUMNS.get(column.name, column.name)) for column in columns)
+    flows = frame.clone()
+    flows.columns = [KDD_COLUMNS.get(name, name) for name in frame.columns]
     if "protocol_type" not in frame.columns:
         return flows
     numbers = by_symbol(frame["protocol_type"], lambda name: PROTOCOL_NUMBERS.get(name.lower()), pl.UInt8())
-    return flows.with_columns(protocol=numbers)
+    return flows.hstack([numbers.alias("protocol")])
 
 
 KDD_TABLE = Format(
@@ -37,7 +37,10 @@ KDD_TABLE = Format(
     fields=_FIELDS,
     recognises=lambda fields: len(fields & _ONLY_IN_KDD) >= 3,
     convert=_convert,
-    aliases=dict.fromkeys(["class", "attack", "attack type", "labels", "outcome", "target", "xattack"], "label"),
+    aliases={
+        **dict.fromkeys(["class", "attack", "attack type", "labels", "outcome", "target", "xattack"], "label"),
+        **{ours: theirs for theirs, ours in KDD_COLUMNS.items()},
+    },
     headerless=_layout,
     meter=lambda header: KDD,
     needs=(),

@@ -1,0 +1,35 @@
+"""A request's body to scores."""
+
+import io
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from flowwarden.engines.batch import no_scores, score_table
+from flowwarden.engines.models import for_models
+from flowwarden.errors import FlowwardenError
+from flowwarden.flows.schema import PROBLEM
+from flowwarden.readers.format import ReadOptions
+from flowwarden.readers.reader import FlowReader
+from flowwarden.readers.sources import Source
+
+if TYPE_CHECKING:
+    from flowwarden.methods.model import Classifier
+
+MAX_ROWS = 2_000_000
+
+
+def scores_as_json(body: bytes, model: "Classifier", options: ReadOptions) -> str:
+    """Where rows are not flows, as in one-way logs, each score comes with its flow's columns."""
+    source = Source("the body", lambda: io.BytesIO(body), reopens=False, size_bytes=len(body))
+    reader, tables = FlowReader(source, options, statistics=model.needs_statistics, keep_bad_rows=True), []
+    for batch in for_models(reader, [model]):
+        verdicts = model.score(batch)
+        problems = [batch.frame[PROBLEM]] if PROBLEM in batch.frame.columns else []
+        tables.append(verdicts.hstack(problems) if reader.keeps_rows else score_table(batch, verdicts))
+        if reader.tally.records > MAX_ROWS:
+            raise FlowwardenError(f"the body has more than {MAX_ROWS:,} rows, which is the limit")
+    if reader.tally.unreadable:
+        raise FlowwardenError(reader.tally.unreadable[0])
+    table = tables[0] if len(tables) == 1 else pl.concat([no_scores(), *tables], how="diagonal_relaxed")
+    return f'{{"scores":{table.write_json()},"bad_rows":{reader.tally.bad_rows.total()}}}'
