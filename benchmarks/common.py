@@ -34,7 +34,7 @@ def peer_python(*packages):
     folder = WORK / f"environment-{packages[0]}"
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", "--disable-pip-version-check", *packages], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], check=True, capture_output=True)
         (folder / "ready").touch()
     return folder / "bin/python"
 
@@ -45,21 +45,33 @@ class Timing(NamedTuple):
     output: str
 
 
-def timed(*arguments, runs=3):
+def timed(*arguments, runs=3, **options):
     """The quickest of several runs, so with a warm cache."""
     timings = []
     for _ in range(runs):
-        with (WORK / "output.txt").open("w+") as output:
-            begin = time.perf_counter()
-            process = subprocess.Popen(list(map(str, arguments)), stdout=output, stderr=subprocess.STDOUT)
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds, process.returncode = time.perf_counter() - begin, os.waitstatus_to_exitcode(status)
-            output.seek(0)
-            text = output.read()
-        if process.returncode:
-            sys.exit(f"{arguments} failed:\n{text[-2000:]}")
-        timings.append(Timing(seconds, usage.ru_maxrss / 1024, text))
+        # GNU time measures the peak, since a child of ours would inherit our own.
+        command = ["/usr/bin/time", "-f", "%M", "-o", peak := WORK / "peak.txt", *map(str, arguments)]
+        begin = time.perf_counter()
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+        seconds = time.perf_counter() - begin
+        if done.returncode:
+            sys.exit(f"{arguments} failed:\n{done.stdout[-2000:]}")
+        timings.append(Timing(seconds, int(peak.read_text()) / 1024, done.stdout))
     return min(timings)
+
+
+def side_by_side(ours, theirs, runs=3):
+    """The quickest run of each, taken in turns, so that a drifting machine treats both alike."""
+    turns = [(timed(*ours, runs=1), timed(*theirs, runs=1)) for _ in range(runs)]
+    return tuple(map(min, zip(*turns, strict=True)))
+
+
+def run_sections(*sections):
+    """All of them, or those that the command line names."""
+    WORK.mkdir(parents=True, exist_ok=True)
+    for section in sections:
+        if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            section()
 
 
 def print_row(*cells):
@@ -67,5 +79,6 @@ def print_row(*cells):
 
 
 def print_header(*cells):
+    print()
     print_row(*cells)
     print("|" + "---|" * len(cells))

@@ -95,7 +95,11 @@ def main():
             "`POST /v1/score`, one row of JSON",
             f"{1000 * median_s('/v1/score', records[:1].write_json().encode(), 300):.1f} ms",
         )
-        for name, body in [("JSON", records[:20_000].write_json()), ("CSV", records[:20_000].write_csv())]:
+        for name, body in [
+            ("JSON", records[:20_000].write_json()),
+            ("JSON lines", records[:20_000].write_ndjson()),
+            ("CSV", records[:20_000].write_csv()),
+        ]:
             print_row(
                 f"`POST /v1/score`, 20,000 rows of {name}",
                 f"{20_000 / median_s('/v1/score', body.encode()):,.0f} rows/s",

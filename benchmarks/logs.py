@@ -4,6 +4,7 @@ import gzip
 import ipaddress
 
 import polars as pl
+import zstandard
 
 from benchmarks.common import data_folder, made
 
@@ -90,3 +91,18 @@ def zeek_text(records):
         _write_text(path, copies, "\t", "".join(header))
 
     return made(f"zeek-{records}.log", make)
+
+
+def vpc_months(tens_of_millions, records=10_000_000):
+    """The same instances on later and later days, in zstd files of half a million records."""
+
+    def make(path):
+        path.mkdir()
+        table = pl.concat(vpc_tables(records))
+        for step in range(tens_of_millions):
+            later = table.with_columns(pl.col("start", "end") + step * 2 * 86400)
+            for number, part in enumerate(later.iter_slices(500_000)):
+                text = part.write_csv(separator=" ").encode()
+                (path / f"{step:02}-{number:02}.log.zst").write_bytes(zstandard.compress(text, 1))
+
+    return made(f"vpc-{tens_of_millions}-times-{records}", make)

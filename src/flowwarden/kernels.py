@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,9 +16,21 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False
 _STEP_OPTIONS: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 
+class _QuickCache(FunctionCache):
+    """Numba would first load its whole compiler, which takes half a second and which a cached kernel does not use."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def kernel(function: Function) -> Function:
     """Compile a loop that Python calls, and cache the result on disk."""
-    return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    # With no folder to write to, as for a user without a home, each run compiles for itself.
+    with suppress(RuntimeError):
+        dispatcher._cache = _QuickCache(function)
+    return cast(Function, dispatcher)
 
 
 def step(function: Function) -> Function:

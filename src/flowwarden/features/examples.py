@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -27,16 +27,13 @@ class Examples:
     start_us: np.ndarray
     hosts: np.ndarray
     # By family: rows that were read, and that were left after removing duplicates and sampling.
-    read: dict[str, int] = field(default_factory=dict)
+    read: dict[str, int]
+    kept: dict[str, int]
     unlabelled: int = 0
     left_out: int = 0
     sampled: bool = False
     # Labelled by the user. Such flows follow one another closely, so a random split would flatter.
     is_own_traffic: bool = False
-
-    @property
-    def kept(self) -> dict[str, int]:
-        return dict(sorted(pl.Series(self.families).value_counts().iter_rows()))
 
 
 class ExampleCollector:
@@ -119,14 +116,15 @@ class ExampleCollector:
         frame = self._reduced()
         values = frame.select(list(self._units))
         space = space or FeatureSpace.of(self._meter or FLOW, values, self._units)
-        names, codes = frame[_FAMILY].unique().sort(), frame[_FAMILY].rank("dense") - 1
+        codes = frame[_FAMILY].cast(pl.Enum(sorted(self._read))).to_physical()
         return Examples(
             space,
             space.encode(values),
-            np.array(names.to_list())[codes.to_numpy()],
+            np.array(sorted(self._read))[codes.to_numpy()],
             frame[_START].fill_null(0).to_numpy(),
             frame[_HOST].to_numpy(),
             dict(sorted(self._read.items())),
+            dict(sorted(frame[_FAMILY].value_counts().iter_rows())),
             self._unlabelled,
             self._left_out,
             self._sampled,

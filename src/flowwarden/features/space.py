@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 
 import numpy as np
@@ -11,8 +11,10 @@ import polars as pl
 from flowwarden.errors import FlowwardenError
 from flowwarden.features.catalogue import FLOW, SYMBOL, feature_expression, features_of
 from flowwarden.flows.schema import FlowBatch
+from flowwarden.threads import in_threads
 
 MAX_SYMBOLS = 80
+_PIECE_ROWS = 2**14
 
 
 @dataclass
@@ -68,10 +70,18 @@ class FeatureSpace:
         return self.encode(feature_values(batch.frame, self.meter, [feature.name for feature in self.features]))
 
     def encode(self, values: pl.DataFrame) -> np.ndarray:
+        """Piece by piece, since turning columns into rows is slow once they outgrow the cache."""
+        matrix = np.zeros((len(values), len(self.names)), np.float32)
+        if len(values) <= _PIECE_ROWS:
+            self._encode_into(matrix, values)
+            return matrix
+        pieces = [slice(begin, begin + _PIECE_ROWS) for begin in range(0, len(values), _PIECE_ROWS)]
+        list(in_threads(partial(self._encode_into, matrix[piece], values[piece]) for piece in pieces))
+        return matrix
+
+    def _encode_into(self, matrix: np.ndarray, values: pl.DataFrame) -> None:
         numbers = values[[feature.name for feature in self.features if feature.unit != SYMBOL]].to_numpy(order="c")
-        if numbers.shape[1] == len(self.features):
-            return numbers
-        matrix, place, taken = np.zeros((len(values), len(self.names)), np.float32), 0, 0
+        place = taken = 0
         for is_symbol, run in groupby(self.features, lambda feature: feature.unit == SYMBOL):
             for feature in run if is_symbol else ():
                 codes = values[feature.name].cast(feature.codes, strict=False).to_physical().to_numpy()
@@ -81,7 +91,6 @@ class FeatureSpace:
             width = len(list(run))
             matrix[:, place : place + width] = numbers[:, taken : taken + width] if width else 0
             place, taken = place + width, taken + width
-        return matrix
 
 
 _METERS = {

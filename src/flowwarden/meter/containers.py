@@ -13,7 +13,7 @@ from flowwarden.meter.records import FRAME, Array, Record, u16, u32
 MAX_RECORD_BYTES = 2**22
 MAX_INTERFACES = 4096
 # Small enough that a chunk is still in the processor's cache when it is decoded.
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2**19
 _FRAMES_AT_ONCE = 8192
 _LAST_SECOND = 253_402_300_799  # of the year 9999
 

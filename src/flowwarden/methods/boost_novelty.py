@@ -8,7 +8,7 @@ from flowwarden.learning.novelty import Distance, TwoStageVerdict
 from flowwarden.learning.sampling import by_class
 from flowwarden.learning.scaling import Scaler
 from flowwarden.learning.stage import Array, Chain, Constant, Stage
-from flowwarden.learning.trees.boosting import as_shares, boost
+from flowwarden.learning.trees.boosting import as_shares, boost, telling_rows
 from flowwarden.methods.method import Method
 
 _HELD_OUT_SHARE, _FEWEST_TO_HOLD_OUT = 0.25, 100
@@ -34,8 +34,10 @@ class BoostNovelty(Method):
         benign = random.permutation(np.flatnonzero(~is_attack))
         held_count = min(int(len(benign) * _HELD_OUT_SHARE), _NOVELTY_ROWS) if len(benign) >= _FEWEST_TO_HOLD_OUT else 0
         held_out, known = rows[benign[: held_count or None]], rows[benign[held_count:][:_NOVELTY_ROWS]]
-        used = np.sort(np.r_[benign[held_count:], np.flatnonzero(is_attack)])
-        trees = boost(rows[used], is_attack[used], 2, seed_from(random), self.rounds, **self._tree_settings())
+        used, weights = telling_rows(
+            rows, is_attack, np.sort(np.r_[benign[held_count:], np.flatnonzero(is_attack)]), random
+        )
+        trees = boost(rows[used], is_attack[used], 2, seed_from(random), self.rounds, weights, **self._tree_settings())
         scaler = Scaler.fit(known, "standard", log=True, clip=1e3)
         novelty = Chain([scaler, Distance.fit(scaler.apply(known), max(self.ridge, 1e-9))])
 
@@ -47,7 +49,7 @@ class BoostNovelty(Method):
         novelty_threshold = _exceeded_by(distances[passed], budget - int((~passed).sum()))
         self.report_["held-out benign rows"] = held_count
         self.report_["of them flagged"] = int((~passed | (distances > novelty_threshold)).sum())
-        family = self._family_stage(rows[is_attack], classes[is_attack], random)
+        family = self._family_stage(rows, classes, np.flatnonzero(is_attack), random)
         return TwoStageVerdict(
             trees, tree_threshold, novelty, novelty_threshold, family, self.benign_, len(self.classes_)
         )
@@ -55,11 +57,11 @@ class BoostNovelty(Method):
     def _tree_settings(self) -> dict[str, float]:
         return {"num_leaves": max(self.leaves, 2), "learning_rate": self.learning_rate}
 
-    def _family_stage(self, rows: Array, classes: Array, random: np.random.Generator) -> Stage:
+    def _family_stage(self, rows: Array, classes: Array, attacks: Array, random: np.random.Generator) -> Stage:
         count = len(self.classes_) - 1
         if count == 1:
             return Constant(np.ones(1))
-        chosen = by_class(classes, _FAMILY_ROWS_A_CLASS, random)
+        chosen = attacks[by_class(classes[attacks], _FAMILY_ROWS_A_CLASS, random)]
         families = classes[chosen] - (classes[chosen] > self.benign_)
         trees = boost(rows[chosen], families, count, seed_from(random), self.rounds // 3 + 1, **self._tree_settings())
         return as_shares(trees)

@@ -21,7 +21,7 @@ _MAX_MISSHAPEN = 200
 
 
 def sample_records(block: bytes) -> list[dict[str, Any]]:
-    lines = block[: block.find(b"\n", _SAMPLE_BYTES) + 1 or None].splitlines()
+    lines = block[: block.find(b"\n", _SAMPLE_BYTES) + 1 or None].split(b"\n")
     step = max(len(lines) // _SAMPLE_RECORDS, 1)
     return [record for record in map(parse_record, lines[::step]) if isinstance(record, dict)]
 

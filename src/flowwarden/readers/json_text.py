@@ -10,7 +10,7 @@ from flowwarden.readers.sources import Stream
 
 MAX_DEPTH = 64
 MAX_RECORD_BYTES = 2**26
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2**23
 _BEGINNING = re.compile(rb'\s*(\{\s*["}]|\[\s*(\{|\]\s*$))')
 # Azure, Kinesis and the AWS command line wrap their records in one list.
 _WRAPPED_LIST = re.compile(rb'\s*\{\s*"(records|Records|events|entries)"\s*:\s*\[')

@@ -4,12 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from flowwarden.learning.batches import apply_in_pieces
+from flowwarden.learning.sampling import some
 from flowwarden.learning.scaling import Linear
 from flowwarden.learning.stage import Array, Chain, Softmax, Stage
 from flowwarden.learning.trees.forest import Forest, Tree
 
+_MOST_ROWS, _PILOT_ROWS, _PILOT_ROUNDS = 200_000, 50_000, 25
+_EASY_ROWS, _HARD_ROWS, _HARD_FACTOR = 50_000, 100_000, 20
 
-def boost(rows: Array, classes: Array, class_count: int, seed: int, rounds: int, **settings: Any) -> Forest:
+
+def boost(
+    rows: Array, classes: Array, class_count: int, seed: int, rounds: int, weights: Any = None, **settings: Any
+) -> Forest:
     """Logits: one for each class, or for two classes just the second's."""
     import lightgbm
 
@@ -28,7 +35,27 @@ def boost(rows: Array, classes: Array, class_count: int, seed: int, rounds: int,
         "verbosity": -1,
         **settings,
     }
-    return from_lightgbm(lightgbm.train(parameters, lightgbm.Dataset(rows, classes, params=parameters), rounds))
+    return from_lightgbm(
+        lightgbm.train(parameters, lightgbm.Dataset(rows, classes, weight=weights, params=parameters), rounds)
+    )
+
+
+def telling_rows(
+    rows: Array, is_positive: Array, usable: Array, random: np.random.Generator
+) -> tuple[Array, Array | None]:
+    """Of many usable rows, those worth boosting on, and their weights.
+
+    Quick trees on a sample show which rows are hard. Those all stay, and a weighted few of the easy ones stand for the rest.
+    """
+    if len(usable) <= _MOST_ROWS:
+        return usable, None
+    sample = usable[some(len(usable), _PILOT_ROWS, random)]
+    pilot = boost(rows[sample], is_positive[sample], 2, 0, _PILOT_ROUNDS, learning_rate=0.4)
+    logits = apply_in_pieces(pilot, rows)[usable, 0]
+    error = np.abs(is_positive[usable] - 1 / (1 + np.exp(-np.clip(logits, -30, 30))))
+    chance = np.minimum(_EASY_ROWS / len(usable) + error * min(_HARD_ROWS / max(error.sum(), 1e-9), _HARD_FACTOR), 1)
+    kept = random.random(len(usable)) < chance
+    return usable[kept], 1 / chance[kept]
 
 
 def as_shares(logits: Forest) -> Stage:
