@@ -44,7 +44,8 @@ def replay():
                     process.terminate()
                     process.communicate()
                 counts = note(state, "counts")
-            assert counts["packets"] + (dropped := counts["skipped"].get(DROPPED, 0)) >= sent
+            dropped = counts["skipped"].get(DROPPED, 0)
+            assert counts["packets"] + dropped >= sent
             print_row("flowwarden", f"{rate:,.0f}", f"{sent:,}", f"{dropped:,}")
         peer = network.inside("server", peer_python("nfstream"), PEERS / "nfstream_live.py", "outer")
         with running(*peer, until="Watching", stdout=subprocess.PIPE) as process:

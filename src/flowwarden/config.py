@@ -37,7 +37,7 @@ class Watching:
     # How far back the windows reach.
     retention_hours: float = 48
     # Rows of the windows: one for each source, target, port and minute. Each takes about 160 bytes.
-    most_contacts: int = 500_000
+    most_contacts: int = 400_000
     # Flows that the meter holds at once.
     most_open_flows: int = 2**18
     # How long a one-way record waits for its reply before it counts as unanswered.

@@ -82,7 +82,8 @@ class _StandardError(logging.Handler):
 
 def _tune_memory() -> None:
     # Polars gives freed memory back within a second, only to ask for it again with the next batch.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:5000,muzzy_decay_ms:0,narenas:1")
+    kept_ms = 500 if "watch" in sys.argv[1:2] else 5000
+    os.environ.setdefault("_RJEM_MALLOC_CONF", f"dirty_decay_ms:{kept_ms},muzzy_decay_ms:0,narenas:1")
     # Findings are many small containers and no cycles, which the collector would search again and again.
     gc.set_threshold(200_000, 20, 50)
 

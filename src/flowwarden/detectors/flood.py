@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from flowwarden.detectors.census import Census
-from flowwarden.detectors.contacts import failed
+from flowwarden.detectors.contacts import FIRST, MAXIMA, SUMS, failed
 from flowwarden.detectors.detector import Detector
-from flowwarden.detectors.incidents import Incident, describe, numbered
+from flowwarden.detectors.incidents import INCIDENT, Incident, describe, numbered
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.flows.keys import hash_of, reaching
 from flowwarden.flows.schema import TCP
@@ -23,6 +23,9 @@ _SEVERE_FACTOR = 10
 _QUIET_MINUTES = 60
 _PAIR = ["src_ip", "dst_ip"]
 _futile = failed + pl.col("empty")
+_trouble = _futile + pl.col("one_way_packets") + pl.col("stray_packets")
+_is_stray = pl.col("stray_packets") > 0
+_reflects = (_is_stray & hash_of([*_PAIR, "minute", _is_stray]).is_first_distinct()).cast(pl.UInt32)
 
 
 @dataclass(frozen=True)
@@ -38,23 +41,27 @@ class Flood(Detector):
     packets_per_s: int = 500
 
     def censuses(self) -> list[Census]:
-        trouble = _futile + pl.col("one_way_packets") + pl.col("stray_packets")
         least = min(self.futile_connections, self.packets)
-        return [Census("is_pressed", hash_of(["dst_ip", "minute"]), trouble > 0, trouble.sum(), least)]
+        return [Census("is_pressed", hash_of(["dst_ip", "minute"]), _trouble > 0, _trouble.sum(), least)]
 
     def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
         return self._findings(self._alone(contacts), _PAIR)
 
     def shortlist(self, contacts: pl.DataFrame) -> pl.DataFrame:
-        pressed = contacts.filter("is_pressed")
-        return pressed.join(self._alone(pressed), on=[*_PAIR, "minute"], how="anti") if len(pressed) else pressed
+        """A million sources would not fit in one part, so they are added up here, where each is whole."""
+        if (pressed := contacts.filter("is_pressed")).is_empty():
+            return pressed
+        if len(alone := self._alone(pressed)):
+            pressed = pressed.join(alone, on=[*_PAIR, "minute"], how="anti")
+        pressed = numbered(pressed.with_columns(is_trouble=_trouble > 0), [*_PAIR, "is_trouble"], _QUIET_MINUTES)
+        return _added_up(
+            pressed.with_columns(sources=pl.col(INCIDENT).diff().ne_missing(0).cast(pl.UInt32), reflectors=_reflects)
+        )
 
     def judge_targets(self, shortlisted: pl.DataFrame) -> Iterator[Finding]:
-        together = self._flooding(shortlisted, ["dst_ip"])
         # Ordinary clients of a flooded host are no part of the flood.
-        return self._findings(
-            together.filter(_futile + pl.col("one_way_packets") + pl.col("stray_packets") > 0), ["dst_ip"]
-        )
+        together = self._flooding(_added_up(shortlisted), ["dst_ip"]).filter("is_trouble")
+        return self._findings(together, ["dst_ip"])
 
     def _alone(self, contacts: pl.DataFrame) -> pl.DataFrame:
         load, least = (
@@ -64,17 +71,17 @@ class Flood(Detector):
         key = hash_of([*_PAIR, "minute"])
         # Only a source with that much load in all can have it in one minute.
         busy = reaching(reaching(contacts, pl.col("src_ip").hash(), load, least), key, load, least)
-        return self._flooding(busy, _PAIR) if len(busy) else busy
+        return self._flooding(busy.with_columns(reflectors=0), _PAIR) if len(busy) else busy
 
     def _findings(self, rows: pl.DataFrame, keys: list[str]) -> Iterator[Finding]:
-        mostly_inside = pl.col("src_local").mean() > 0.5
+        mostly_inside = 2 * pl.col("flows").filter("src_local").sum() > pl.sum("flows")
         for flood in describe(numbered(rows, keys, _QUIET_MINUTES), keys, mostly_inside=mostly_inside):
             yield self._finding(Incident(flood.facts | {"src_local": flood["mostly_inside"]}))
 
     def _flooding(self, rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         c = pl.col
         is_internal = (c("src_local") & c("dst_local") & (c("protocol") != TCP)).all()
-        reflected = pl.when(c("src_ip").filter(c("stray_packets") > 0).n_unique() >= _FEWEST_REFLECTORS)
+        reflected = pl.when(c("reflectors").sum() >= _FEWEST_REFLECTORS)
         stray = reflected.then(c("stray_packets").filter(~c("src_local")).sum()).otherwise(0)
         is_served = ~c("src_local") & (c("protocol") == TCP) & ("src_ip" in keys)
         minutes = rows.group_by(*keys, "minute").agg(
@@ -114,3 +121,10 @@ class Flood(Detector):
             ("T1498.001", "Direct Network Flood"),
             {name: entry for name, entry in measured.items() if entry["value"]},
         )
+
+
+def _added_up(rows: pl.DataFrame) -> pl.DataFrame:
+    """A row for each target, port and minute, which keeps the source that came first."""
+    keys, first = ["dst_ip", "minute", "dst_port", "protocol", "src_local", "dst_local", "is_trouble"], pl.col(FIRST)
+    earliest = pl.col("src_ip").filter(first == first.min()).min()
+    return rows.group_by(keys).agg(earliest, first.min(), pl.max(*MAXIMA), pl.sum(*SUMS, "sources", "reflectors"))

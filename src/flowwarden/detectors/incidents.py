@@ -74,17 +74,21 @@ def over_limits(
     overall = (key ^ amount).is_first_distinct().cast(pl.UInt32) if is_distinct else amount
     if (narrow := reaching(narrow, key, overall, min(spans.values()))).is_empty():
         return rows.clear()
+    narrow = numbered(narrow, ["key"])
+    if is_distinct:
+        narrow = narrow.with_columns(amount=_minutes_before(narrow.select(key ^ amount).to_series(), narrow["minute"]))
     peaks = {}
     for span in spans:
         counts = []
         # Windows overlap by half, so that an edge cannot hide much.
         for shift in {0, SPAN_MINUTES[span] // 2}:
-            window = pl.col(INCIDENT).cast(pl.UInt64) * 2**32 + (pl.col("minute") + shift) // SPAN_MINUTES[span]
-            step = (window.hash() ^ amount).is_first_distinct().cast(pl.Int64) if is_distinct else amount
-            before_window = pl.when(window.ne_missing(window.shift())).then(step.cum_sum() - step).forward_fill()
-            counts.append(step.cum_sum() - before_window)
-        peaks[f"peak_{span}"] = pl.max_horizontal(counts)
-    narrow = numbered(narrow, ["key"])
+            window = (pl.col("minute") + shift) // SPAN_MINUTES[span]
+            step = (
+                ((amount + shift) // SPAN_MINUTES[span]).ne_missing(window).cast(pl.UInt32) if is_distinct else amount
+            )
+            begins = window.ne_missing(window.shift()) | (pl.col(INCIDENT) != pl.col(INCIDENT).shift())
+            counts.append(step.cum_sum() - pl.when(begins).then(step.cum_sum() - step).forward_fill())
+        peaks[f"peak_{span}"] = pl.max_horizontal(counts).cast(pl.Int64)
     highest = (
         narrow.lazy()
         .select(INCIDENT, **peaks)
@@ -96,6 +100,15 @@ def over_limits(
     reached = highest[narrow[INCIDENT] - 1].with_columns(narrow["index"]).filter(is_reached)
     stated = (pl.lit(limit, pl.Int64).alias(f"limit_{span}") for span, limit in spans.items())
     return rows[reached["index"]].with_columns(*reached.drop("index"), *stated)
+
+
+def _minutes_before(values: pl.Series, minutes: pl.Series) -> pl.Series:
+    """For each row, the minute of the nearest row above with the same value, or null."""
+    order = values.to_frame("value").select(pl.arg_sort_by("value", maintain_order=True)).to_series()
+    is_again = (ordered := values[order]) == ordered.shift()
+    again = is_again.arg_true()
+    none = minutes.clear(1).new_from_index(0, len(minutes))
+    return none.scatter(order[again], minutes[order[again - 1]]) if len(again) else none
 
 
 def combined(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -192,7 +205,8 @@ def describe(
         c(INCIDENT).set_sorted(), start_us=first_us, handshake_us=pl.when(c("handshakes") > 0).then(last_us)
     )
     new_values = {f"{name}s": hash_of([INCIDENT, column]).is_first_distinct() for name, column in ends.items()}
-    ordered = ordered.with_columns(**new_values)
+    # Rows that stand for several sources say how many are new.
+    ordered = ordered.with_columns(**{name: value for name, value in new_values.items() if name not in rows.columns})
     totals = ordered.group_by(INCIDENT, maintain_order=True).agg(
         c(*_SUMMED, *new_values).sum(),
         c("^(peak|limit)_.*$", "end_us", "held_s", "src_local", "dst_local", "handshake_us").max(),

@@ -109,12 +109,16 @@ def judge(marked: Parts, detectors: Sequence[Detector], baselines: Sequence["Bas
     """`marked` are contacts as `Roles.mark` gives them, in parts that hold whole sources."""
 
     def judge_and_shortlist(contacts: pl.DataFrame) -> tuple[list[Finding], pl.DataFrame]:
-        lists = [one.shortlist(contacts).with_columns(detector=number) for number, one in enumerate(detectors)]
-        return judge_sources(contacts, detectors), pl.concat(lists or [contacts.clear()])
+        lists = [
+            rows.with_columns(detector=number)
+            for number, one in enumerate(detectors)
+            if len(rows := one.shortlist(contacts))
+        ]
+        return judge_sources(contacts, detectors), pl.concat(lists or [pl.DataFrame()], how="diagonal")
 
     def judge_targets(shortlisted: pl.DataFrame) -> Iterator[Finding]:
         for (number,), rows in shortlisted.partition_by("detector", as_dict=True).items():
-            yield from detectors[number].judge_targets(rows)
+            yield from detectors[number].judge_targets(rows.select(column for column in rows if not column.has_nulls()))
 
     found, shortlisted = marked.sifted(judge_and_shortlist)
     findings = [*chain(*found), *findings_in(shortlisted.regrouped(pl.col("dst_ip")), judge_targets)]

@@ -13,7 +13,7 @@ from flowwarden.readers.formats.registry import formats_for
 from flowwarden.readers.reader import FlowReader
 from flowwarden.readers.sources import Source
 
-PIECE_BYTES = 2**24
+PIECE_BYTES = 2**22
 # A line of a Zeek header, or of a VPC flow log's, in the middle of the text.
 _NEW_HEADER = re.compile(rb"\n(#fields[^\n]*\n)|\n([a-z-]+(?: [a-z_-]+){3,}\r?\n)")
 

@@ -143,16 +143,19 @@ class Partitions:
         for _, pieces in sorted(self._pieces.items()):
             # One key that is larger than a part cannot be split, however deep we go.
             if _size_bytes(pieces) > 2 * PART_BYTES and len(self._pieces) > 1 and self._depth < _MAX_DEPTH:
-                finer = Partitions(self._key, self._depth + 1)
-                for begin in range(0, len(pieces), step := len(pieces) * PART_BYTES // 2 // _size_bytes(pieces) + 1):
-                    finer.add(_load(pieces[begin : begin + step]))
-                yield from finer.loads()
+                yield from self._finer(pieces).loads()
                 continue
             if together and _size_bytes(together + pieces) > PART_BYTES:
                 yield partial(_load, together)
                 together = []
             together = together + pieces
         yield from [partial(_load, together)] if together else []
+
+    def _finer(self, pieces: list[Piece]) -> "Partitions":
+        finer, step = Partitions(self._key, self._depth + 1), len(pieces) * PART_BYTES // 2 // _size_bytes(pieces) + 1
+        for begin in range(0, len(pieces), step):
+            finer.add(_load(pieces[begin : begin + step]))
+        return finer
 
 
 def _size_bytes(pieces: list[Piece]) -> int:

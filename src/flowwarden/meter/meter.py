@@ -20,7 +20,7 @@ MAX_OPEN_FLOWS = 2**20
 EVICTED = "flows ended early because the flow table was full"
 _FIRST_TABLE_SIZE = 2**17
 _PACKETS_AT_ONCE = 2**15
-_FLOWS_AT_ONCE = 2**17
+_FLOWS_AT_ONCE = 2**15
 _CLOCK_PACKETS = 9
 
 
