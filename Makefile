@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint docs wheel benchmark
 
 demo: .venv/installed
 	mkdir -p build
@@ -16,6 +16,17 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
+
+# The wheel, installed with no extras outside the checkout, must run the main job.
+wheel: | $(BIN)/python
+	set -e; away=$$(mktemp -d); trap 'rm -rf $$away' EXIT; \
+	$(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir $$away .; \
+	$(PYTHON) -m venv $$away/env; cd $$away; \
+	env/bin/pip install --quiet --disable-pip-version-check --no-compile flowwarden-*.whl; \
+	env/bin/flowwarden demo -o conn.log; env/bin/flowwarden detect conn.log --state state
 
 benchmark: .venv/installed-dev
 	$(BIN)/python -m benchmarks.speed

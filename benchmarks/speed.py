@@ -69,7 +69,7 @@ def flow_logs():
         ("the VPC records in 2,000 gzip files", logs.vpc_small_files(MANY), "text"),
     ]:
         peer = [peer_python("duckdb"), PEERS / "duckdb_rules.py", kind, path / "*.gz" if path.is_dir() else path]
-        ours, theirs = side_by_side([*DETECT, path], peer)
+        ours, theirs = side_by_side([*DETECT, path], peer, runs=2)
         within(f"`detect`, {work}", ours, "DuckDB", theirs, 2)
 
 

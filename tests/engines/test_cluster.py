@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -16,6 +17,7 @@ from flowwarden import spark as frames
 from flowwarden.engines.cluster import session, tasks
 from tests.support import renderers, tables, traffic
 from tests.support.processes import FLOWWARDEN
+from tests.test_docs import ROOT, examples
 
 pytestmark = pytest.mark.xdist_group("spark")
 URL = "local-cluster[2,1,1024]"
@@ -135,6 +137,14 @@ def test_a_data_frame_of_records_gives_findings_and_scores(spark, rules, tmp_pat
     assert [row.id for row in frames.detect(records).collect()] == [finding.id for finding in flowwarden.detect(log)]
     model = flowwarden.train(log, labels=rules, method="decision-tree")
     assert frames.score(records, model).filter("predicted = 'brute_force' AND src_ip = '203.0.113.8'").count() == 40
+
+
+def test_the_manuals_example_runs(spark, logs, rules, tmp_path):
+    flowwarden.read_flows(logs).write_parquet(tmp_path / "flows.parquet")
+    flowwarden.train(logs, labels=rules, method="decision-tree").save(tmp_path / "own.model")
+    (example,) = examples(ROOT / "docs/spark.md", "python")
+    exec(re.sub(r'"(flows.parquet|own.model)"', rf'"{tmp_path}/\1"', example), names := {"spark": spark})
+    assert names["findings"].count() == len(flowwarden.detect(logs)) and names["scores"].count() == len(DAY)
 
 
 def test_no_java_no_extra_and_no_master_each_give_one_line(logs):

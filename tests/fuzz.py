@@ -1,0 +1,76 @@
+"""Coverage-guided fuzzing of our own parsers: python -m tests.fuzz TARGET SECONDS.
+
+For captures, each input goes through the kernels as plain Python, where every index is checked and Atheris sees the
+branches. With the target `compiled`, they run as machine code with Numba's bounds checking on.
+"""
+
+import contextlib
+import io
+import os
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import atheris
+
+TARGET, SECONDS = sys.argv[1:3]
+os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": tempfile.mkdtemp(), "POLARS_MAX_THREADS": "1"}
+os.environ["NUMBA_DISABLE_JIT"] = str(int(TARGET == "capture"))
+with atheris.instrument_imports(include=["flowwarden.readers", *(["flowwarden.meter"] if TARGET == "capture" else [])]):
+    import polars as pl
+
+    from flowwarden.errors import FlowwardenError
+    from flowwarden.flows.addresses import format_addresses, parse_addresses
+    from flowwarden.flows.tally import Tally
+    from flowwarden.meter.containers import read_frames
+    from flowwarden.meter.meter import Decoder, Meter
+    from flowwarden.readers.reader import FlowReader
+    from flowwarden.readers.sources import Source
+    from tests.support import packets, renderers, tables, traffic
+
+
+def read_text(data):
+    with contextlib.suppress(FlowwardenError):
+        list(FlowReader(Source("input.log", lambda: io.BytesIO(data), size_bytes=len(data))))
+
+
+def read_capture(data):
+    meter = Meter(tally := Tally(), max_open_flows=256)
+    with contextlib.suppress(FlowwardenError):
+        for decoded in Decoder(tally).decode(read_frames(io.BytesIO(data))):
+            list(meter.add(decoded))
+
+
+def read_addresses(data):
+    numbers = parse_addresses(pl.Series(data.decode(errors="replace").split("\n")))
+    assert parse_addresses(format_addresses(numbers)).equals(numbers)
+
+
+def seeds():
+    day = traffic.browsing(flows=2) + traffic.scan("2001:db8::1", "2001:db8::2", ports=1)
+    texts = [render(day) for name, render in renderers.RENDERERS.items() if name != "capture"] + [tables.kdd(3)]
+    frames = renderers.frames(day[-1:]) + renderers.frames(traffic.guessing(sessions=1))[:3]
+    wrapped = [(at, packets.ethernet(packets.vxlan(frame, 7))) for at, frame in frames]
+    captures = [write(some) for some in (frames, wrapped) for write in (packets.pcap, packets.pcapng)]
+    if data := os.environ.get("FLOWWARDEN_DATA"):
+        captures += [path.read_bytes()[:700] for path in Path(data).glob("captures/link*/*")]
+    return {
+        "capture": captures,
+        "compiled": captures,
+        "delimited": [text for text in texts if not text.startswith(b"{")],
+        "json": [text for text in texts if text.startswith(b"{")],
+        "addresses": [b"10.0.0.1\n::ffff:1.2.3.4\n[2001:db8::1]\nfe80::1%eth0\n1:2:3:4:5:6:7:8"],
+    }[TARGET]
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    corpus = Path(tempfile.mkdtemp())
+    for number, seed in enumerate(seeds()):
+        (corpus / str(number)).write_bytes(seed)
+    read = {"capture": read_capture, "compiled": read_capture, "addresses": read_addresses}.get(TARGET, read_text)
+    read(seeds()[0])
+    limits = [f"-max_total_time={SECONDS}", "-timeout=30", "-max_len=4096", f"-artifact_prefix={corpus}/"]
+    atheris.Setup([sys.argv[0], str(corpus), *limits], atheris.instrument_func(read))
+    atheris.Fuzz()
