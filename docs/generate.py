@@ -1,11 +1,12 @@
 """Writes the two reference pages from the code. `make docs` runs it, and a test checks that they are current."""
 
 import dataclasses
+import enum
 import inspect
 import json
 import re
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args, get_origin
 
 import typer
 
@@ -58,20 +59,34 @@ def table(header, rows):
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
+def choices_of(kind):
+    if get_origin(kind) is Literal:
+        return list(get_args(kind))
+    is_enum = isinstance(kind, enum.EnumMeta)
+    return list(kind) if is_enum else [choice for inner in get_args(kind) for choice in choices_of(inner)]
+
+
 def commands(group, prefix):
-    for name, command in group.commands.items():
-        if hasattr(command, "commands"):
-            yield from commands(command, f"{prefix} {name}")
-            continue
+    for command in group.registered_commands:
         rows, arguments = [], []
-        for one in command.params:
-            is_option = one.opts[0].startswith("-")
-            choices = "|".join(map(str, getattr(one.type, "choices", ())))
-            spelling = f"{', '.join(one.opts) if is_option else ''} {one.metavar or choices}".strip()
-            default = f" Default: {one.default}." if one.default else ""
-            rows.append([f"`{spelling}`", f"{one.help}{' Required.' if one.required and is_option else default}"])
-            arguments += [] if is_option else [one.metavar]
-        yield f"\n## {' '.join([prefix, name, *arguments])}\n\n{command.help}\n\n{table(['Argument', 'Meaning'], rows)}"
+        for name, parameter in inspect.signature(command.callback).parameters.items():
+            kind, info = get_args(parameter.annotation)
+            value = info.metavar or "|".join(choices_of(kind))
+            if is_option := isinstance(info, typer.models.OptionInfo):
+                # Inside Annotated, Typer keeps an option's first name as its default.
+                names = [text for text in (info.default, *info.param_decls) if isinstance(text, str)]
+                value = f"{', '.join(names) or '--' + name.replace('_', '-')} {value}".strip()
+            else:
+                arguments.append(value)
+            is_required = parameter.default is parameter.empty
+            default = (
+                " Required." * is_option if is_required else f" Default: {parameter.default}." * bool(parameter.default)
+            )
+            rows.append([f"`{value}`", info.help + default])
+        title = " ".join([prefix, command.name or command.callback.__name__, *arguments])
+        yield f"\n## {title}\n\n{command.callback.__doc__}\n\n{table(['Argument', 'Meaning'], rows)}"
+    for inner in group.registered_groups:
+        yield from commands(inner.typer_instance, f"{prefix} {inner.name}")
 
 
 def comments_of(kind):
@@ -105,7 +120,7 @@ def sections(kind, path=(), is_list=False):
 
 def pages():
     return {
-        "commands.md": COMMANDS + "".join(commands(typer.main.get_command(app), "flowwarden")),
+        "commands.md": COMMANDS + "".join(commands(app, "flowwarden")),
         "configuration.md": CONFIGURATION + "".join(sections(Config)),
     }
 

@@ -44,8 +44,9 @@ class Beacon(Detector):
     surprise: float = 10.0
     # Failed attempts to reach one peer, however irregular.
     retries: int = 50
-    # How long one session may last: on a usual port, and on an odd TCP port.
+    # How long one session may last on a usual port.
     session_hours: float = 4.0
+    # And on an odd TCP port.
     odd_session_hours: float = 1.0
 
     def censuses(self) -> list[Census]:

@@ -22,6 +22,7 @@ class DistributedGuessing(Detector):
 
     # Sources that make only a few sessions, all of them short.
     sources: Limits = Limits(hour=15, day=30)
+    # A source with more is judged alone, by brute_force.
     most_sessions_a_source: int = 7
 
     def shortlist(self, contacts: pl.DataFrame) -> pl.DataFrame:

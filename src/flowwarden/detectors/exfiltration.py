@@ -20,9 +20,11 @@ _sent = pl.col("sent_bytes")
 class Exfiltration(Detector):
     name = "exfiltration"
 
-    # Backups and builds upload too, so on a usual port this much is only `low`.
+    # To one peer on a usual port. Backups and builds upload too, so this much is only `low`.
     sent_bytes: Limits = Limits(day=10**8)
+    # This much is one step more severe.
     alarming_sent_bytes: int = 10**9
+    # To one peer on an odd port.
     odd_port_sent_bytes: Limits = Limits(day=2 * 10**7)
     # Bytes sent for each byte received.
     ratio: float = 5.0

@@ -36,8 +36,9 @@ class Flood(Detector):
     futile_connections: int = 1000
     # TCP connections in a minute from one outside source, even if they are served.
     connections: int = 3000
-    # Packets to one host that get no answer: in a minute, and a second while they last.
+    # Packets to one host in a minute that get no answer.
     packets: int = 10_000
+    # The rate that they must also reach while they last.
     packets_per_s: int = 500
 
     def censuses(self) -> list[Census]:

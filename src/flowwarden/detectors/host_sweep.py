@@ -20,8 +20,9 @@ _MOST_FINDINGS_A_SOURCE = 3
 class HostSweep(Detector):
     name = "host_sweep"
 
+    # Different hosts that one source tries in vain on one port.
     hosts: Limits = Limits(minute=15, hour=20, day=30)
-    # Clients of NTP pools, DNS and content networks also meet dead addresses on the Internet.
+    # The same for our hosts on the Internet, where clients of NTP pools and DNS also meet dead addresses.
     internet_hosts: Limits = Limits(minute=50, hour=100, day=500)
     # Of the Internet hosts that a source contacts on the port, the share that must have failed.
     internet_failed_share: float = 0.8

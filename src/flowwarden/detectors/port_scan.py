@@ -20,6 +20,7 @@ _OPEN_PORTS_SHOWN = 10
 class PortScan(Detector):
     name = "port_scan"
 
+    # Different ports that one source tries in vain.
     ports: Limits = Limits(minute=10, hour=15, day=20)
 
     def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:

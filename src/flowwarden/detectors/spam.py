@@ -16,7 +16,7 @@ from flowwarden.flows.schema import TCP
 class Spam(Detector):
     name = "spam"
 
-    # An application hands its mail to one relay, which has a handful of addresses.
+    # Outside servers that one host delivers to. An application uses one relay, with a handful of addresses.
     mail_servers: Limits = Limits(hour=20, day=50)
 
     def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:

@@ -23,6 +23,8 @@ _POLL_S, _POLL_SHARE = 0.2, 0.2
 _PAUSE_S = 2
 # After this long, a file that is cut short is not going to be finished.
 _ABANDONED_S = 300
+# A failure to get at the bytes may pass, unlike a fault in them.
+_PASSING = "cannot be opened"
 _BEGINNING_BYTES = 256
 # A JSON array grows by writing over its closing brackets.
 _CLOSING_BYTES = 16
@@ -86,7 +88,7 @@ class FilesFeed(Feed):
             return  # rotated away since it was listed
         if entry.modified_s is not None and not self._is_settled(entry, _ABANDONED_S):
             self._put_off[source.version] = entry.modified_s + _ABANDONED_S
-        elif str(error).startswith("cannot be opened") and not self._around.once:
+        elif str(error).startswith(_PASSING) and not self._around.once:
             self.trouble = f"{source.name}: {error}"
         else:
             self._delivery.tally.unreadable.append(f"{source.name}: {error}")
@@ -102,9 +104,16 @@ class FilesFeed(Feed):
                 yield from self._read_capture(entry, stream)
             elif (start := lines.data_start(stream.head, self._around.options)) is not None:
                 yield from self._read_lines(entry, file, stream, start)
+            elif self._is_in_first_line(entry, stream.head):
+                raise UnreadableError("its first line is not finished")
             elif self._is_settled(entry, _PAUSE_S):
                 self._read_whole(entry, stream.head)
         yield
+
+    def _is_in_first_line(self, entry: Listed, head: bytes) -> bool:
+        return lines.data_start(head + b"\n", self._around.options) is not None and not self._is_settled(
+            entry, _ABANDONED_S
+        )
 
     def _find(self, entry: Listed, beginning: bytes, head: bytes) -> tuple[str, Position]:
         name, position = self._progress.find(beginning, head)
@@ -170,8 +179,9 @@ class FilesFeed(Feed):
         name, at = self._progress.find(known[:_BEGINNING_BYTES], head)
         source, read = entry.source, Delivery(self.name)
         lines.read_into(read, [source], self._around.options, self._around.statistics)
-        if read.tally.unreadable and not self._is_settled(entry, _ABANDONED_S):
-            raise UnreadableError(read.tally.unreadable[0])
+        for cause in (message.removeprefix(f"{source.name}: ") for message in read.tally.unreadable):
+            if cause.startswith(_PASSING) or not self._is_settled(entry, _ABANDONED_S):
+                raise UnreadableError(cause)
         passed = 0
         for part in read.parts:
             frame = part.frame if isinstance(part, FlowBatch) else part

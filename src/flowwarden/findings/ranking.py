@@ -25,10 +25,15 @@ class Suppression:
 
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
+    # A rule hides the findings that match every key that it sets.
     kind: str | None = None
-    source: str | None = None  # an address or a network
+    # An address or a network.
+    source: str | None = None
+    # The same.
     target: str | None = None
+    # The target's port.
     port: int | None = None
+    # For whoever wonders later.
     reason: str = ""
 
     def __post_init__(self) -> None:

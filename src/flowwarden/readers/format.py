@@ -55,6 +55,7 @@ class ReadOptions:
 
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
+    # The format, instead of recognising it.
     format: str | None = None
     # The fields of a headerless AWS custom format.
     log_format: str | None = None
@@ -62,9 +63,11 @@ class ReadOptions:
     date_order: Literal["day-first", "month-first"] | None = None
     # Our column names, and what another table calls them.
     columns: dict[str, str] = field(default_factory=dict)
-    # Only flows in this time range are kept (ISO 8601; UTC unless an offset is given).
+    # Flows that ended before this time are left out (ISO 8601; UTC unless an offset is given).
     since: str | None = None
+    # And those that began at or after this one.
     until: str | None = None
+    # The URL of an S3-compatible store.
     s3_endpoint: str | None = None
 
 

@@ -82,6 +82,10 @@ class _Download:
         self._body, self._version, self._position = reply["Body"], reply["ETag"], 0
 
     def read(self, size: int) -> bytes:
+        with aws_errors("cannot be opened further"):
+            return self._read_or_resume(size)
+
+    def _read_or_resume(self, size: int) -> bytes:
         from botocore.exceptions import BotoCoreError
 
         for _ in range(ATTEMPTS - 1):

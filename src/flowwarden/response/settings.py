@@ -16,14 +16,19 @@ from flowwarden.response.enforcers.nftables import Nftables
 class Response:
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
-    # The kinds of finding that block, and how severe they must be.
+    # The kinds of finding that block.
     kinds: list[str] = field(default_factory=lambda: ["brute_force", "listed_address"])
+    # How severe they must be.
     min_severity: Severity = Severity.MEDIUM
+    # The length of an address's first block.
     block_minutes: float = 60
     # Each block of an address within 30 days lasts this many times as long as the one before.
     repeat_factor: float = 4
+    # No repeat lasts longer.
     longest_block_hours: float = 168
+    # Blocks at one time.
     most_active: int = 1000
+    # New blocks in any minute.
     most_new_a_minute: int = 60
     # Older evidence never blocks.
     evidence_minutes: float = 30

@@ -89,7 +89,6 @@ def list_findings(state: State, query: Query, limit: int, offset: int = 0) -> li
         {
             **state.rows("SELECT * FROM findings WHERE rowid = ?", row["number"])[0],
             "members": row["members"],
-            "all_flows": row["flows"],
         }
         for row in state.rows(page, *values)
     ]

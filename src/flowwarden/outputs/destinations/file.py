@@ -19,7 +19,9 @@ class File(Destination):
     kind = "file"
     batch_size = 1000
 
+    # It is opened anew for each batch, so it can be rotated.
     path: str
+    # json or ocsf.
     format: Literal["json", "ocsf"] = "ocsf"
 
     def send(self, batch: Sequence["News"]) -> dict[int, str]:

@@ -23,6 +23,7 @@ class Syslog(Destination):
 
     # A host name or address, or the path of a local socket.
     host: str = "/dev/log"
+    # Not used with a local socket.
     port: int = 514
     # Over UDP, a message that is lost on the way is not noticed.
     transport: Literal["tcp", "udp"] = "udp"

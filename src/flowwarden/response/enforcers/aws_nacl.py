@@ -25,6 +25,7 @@ class AwsNacl(AwsEnforcer):
     id: str | None = None
     # The inbound rule numbers that are ours begin here. They must lie below the ACL's allow rules.
     first_rule: int = 1
+    # How many rule numbers are ours.
     slots: int = 18
 
     def __post_init__(self) -> None:
