@@ -1,4 +1,4 @@
-"""Each reader on 10 million records, in process, beside a bare Polars read of the same text."""
+"""Each reader on 10 million records, or as many as the argument says, in process, beside a bare Polars read."""
 
 import sys
 import time
@@ -12,7 +12,8 @@ from flowwarden.readers.sources import local_sources, opened
 from tests.support import traffic
 from tests.support.renderers import RENDERERS
 
-RECORDS, FILES = 10_000_000, 20
+RECORDS = int(sys.argv[1]) if sys.argv[1:] else 10_000_000
+FILES = max(RECORDS // 500_000, 1)
 
 
 def samples():
@@ -53,7 +54,7 @@ def seconds(work):
 
 
 def measure(name, text):
-    """The records lie in one file that is read 20 times, as a folder of hourly logs would be."""
+    """The records lie in one file of half a million that is read again and again, as a folder of hourly logs would be."""
     (path := WORK / "records").write_bytes(text)
     list((reader := FlowReader(path)).unpaired())
     content, bare = repeated(text, round(RECORDS / FILES / reader.tally.records))
@@ -73,5 +74,4 @@ if __name__ == "__main__":
     WORK.mkdir(parents=True, exist_ok=True)
     print_header("Reader", "Seconds", "Bare Polars", "Ratio")
     for name, text in samples():
-        if name in sys.argv[1:] or not sys.argv[1:]:
-            measure(name, text)
+        measure(name, text)

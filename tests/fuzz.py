@@ -1,10 +1,12 @@
 """Coverage-guided fuzzing of our own parsers: python -m tests.fuzz TARGET SECONDS.
 
-For captures, each input goes through the kernels as plain Python, where every index is checked and Atheris sees the
-branches. With the target `compiled`, they run as machine code with Numba's bounds checking on.
+The meter's kernels run as machine code, with Numba's bounds checking on. Atheris cannot see their branches, so it is
+guided by the Python around them and by what they decode.
 """
 
 import contextlib
+import functools
+import importlib
 import io
 import os
 import sys
@@ -16,8 +18,9 @@ import atheris
 
 TARGET, SECONDS = sys.argv[1:3]
 os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": tempfile.mkdtemp(), "POLARS_MAX_THREADS": "1"}
-os.environ["NUMBA_DISABLE_JIT"] = str(int(TARGET == "capture"))
-with atheris.instrument_imports(include=["flowwarden.readers", *(["flowwarden.meter"] if TARGET == "capture" else [])]):
+# Numba cannot compile instrumented functions, so the meter is imported first.
+importlib.import_module("flowwarden.readers.captures")
+with atheris.instrument_imports(include=["flowwarden"]):
     import polars as pl
 
     from flowwarden.errors import FlowwardenError
@@ -36,10 +39,22 @@ def read_text(data):
 
 
 def read_capture(data):
-    meter = Meter(tally := Tally(), max_open_flows=256)
-    with contextlib.suppress(FlowwardenError):
+    meter, outcomes = Meter(tally := Tally(), max_open_flows=256), []
+    try:
         for decoded in Decoder(tally).decode(read_frames(io.BytesIO(data))):
             list(meter.add(decoded))
+            outcomes += decoded[["protocol", "header_bytes", "is_later_fragment", "is_ssh"]].tolist()
+            outcomes += [(int(min(packet["tunnel_id"], 0)), bool(packet["src_high"])) for packet in decoded]
+    except FlowwardenError as error:
+        outcomes.append(str(error)[:10])
+    for outcome in [*outcomes, *tally.skipped]:
+        branch_for(hash(outcome) % 512)()
+
+
+@functools.cache
+def branch_for(number):
+    """A function of its own for each outcome, so that a new outcome counts as new coverage."""
+    return atheris.instrument_func(eval(f"lambda: {number}"))
 
 
 def read_addresses(data):
@@ -57,7 +72,6 @@ def seeds():
         captures += [path.read_bytes()[:700] for path in Path(data).glob("captures/link*/*")]
     return {
         "capture": captures,
-        "compiled": captures,
         "delimited": [text for text in texts if not text.startswith(b"{")],
         "json": [text for text in texts if text.startswith(b"{")],
         "addresses": [b"10.0.0.1\n::ffff:1.2.3.4\n[2001:db8::1]\nfe80::1%eth0\n1:2:3:4:5:6:7:8"],
@@ -69,8 +83,9 @@ if __name__ == "__main__":
     corpus = Path(tempfile.mkdtemp())
     for number, seed in enumerate(seeds()):
         (corpus / str(number)).write_bytes(seed)
-    read = {"capture": read_capture, "compiled": read_capture, "addresses": read_addresses}.get(TARGET, read_text)
+    read = {"capture": read_capture, "addresses": read_addresses}.get(TARGET, read_text)
     read(seeds()[0])
     limits = [f"-max_total_time={SECONDS}", "-timeout=30", "-max_len=4096", f"-artifact_prefix={corpus}/"]
-    atheris.Setup([sys.argv[0], str(corpus), *limits], atheris.instrument_func(read))
+    list(map(branch_for, range(512)))
+    atheris.Setup([sys.argv[0], str(corpus), *limits], read)
     atheris.Fuzz()

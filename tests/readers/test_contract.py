@@ -135,3 +135,8 @@ def test_argus_sees_the_same_findings(options, eventful_capture, program, tmp_pa
         printed(program("ra"), "-r", tmp_path / "day.argus", "-u", "-c", ",", *options, "-s", *fields)
     )
     assert kinds_and_sources(result) == traffic.EVENTFUL_FINDINGS and not result.tally.incomplete
+
+
+def test_carriage_returns_alone_end_lines():
+    content = RENDERERS["zeek"](traffic.scan())
+    assert ordered(content.replace(b"\n", b"\r")).equals(ordered(content))

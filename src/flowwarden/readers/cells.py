@@ -98,10 +98,11 @@ def _parse(raw: pl.Series, kind: Cell, decimal_comma: bool, date_order: str | No
 
 
 def protocol_number(text: str) -> int | None:
-    digits = text.removesuffix(".0")
-    if digits.isascii() and digits.isdigit() and len(digits) < 4:
-        return int(digits) if int(digits) < 256 else None
-    return PROTOCOL_NUMBERS.get(text.lower())
+    try:
+        number = float(text)
+    except ValueError:
+        return PROTOCOL_NUMBERS.get(text.lower())
+    return int(number) if number in range(256) else None
 
 
 def _numbers(texts: pl.Series, decimal_comma: bool) -> pl.Series:

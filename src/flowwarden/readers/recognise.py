@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from typing import IO
 
@@ -13,7 +14,7 @@ from flowwarden.readers.delimited import DelimitedReader, SmallFile, find_layout
 from flowwarden.readers.format import Format, Rows, recognise
 from flowwarden.readers.formats.aws import refuse_custom_format
 from flowwarden.readers.parquet import read_parquet
-from flowwarden.readers.sources import MAX_NESTING, Source, Stream, stream_of
+from flowwarden.readers.sources import HEAD_BYTES, MAX_NESTING, Source, Stream, stream_of
 
 Tables = Iterator[Rows | SmallFile]
 MAX_BUFFERED_BYTES = 2**30
@@ -66,6 +67,9 @@ class Recogniser:
             raise UnreadableError(f"wraps its records more than {MAX_NESTING} times over, which is the limit")
         if depth and not stream.head.strip():
             return "envelopes", iter(())
+        if b"\r" in stream.head and b"\n" not in stream.head:  # as spreadsheets on a Mac may save it
+            pieces = iter(partial(stream.take, HEAD_BYTES), b"")
+            stream = stream_of((piece.replace(b"\r", b"\n") for piece in pieces), stream)
         if json_text.is_json(stream.head):
             return self._json_rows(name, stream, depth)
         lines = head_lines(stream.head)
