@@ -1,5 +1,9 @@
-"""How long the six published methods take to train and to score, on KDDTrain+ and on ten times its rows."""
+"""How long the six published methods take to train and to score, on KDDTrain+ and on ten times its rows.
 
+With the argument `quick`, training on the larger set is left out.
+"""
+
+import sys
 import time
 
 import numpy as np
@@ -26,5 +30,9 @@ if __name__ == "__main__":
     for name in PAPERS:
         training_s, model = seconds(lambda name=name: fit_classifier(examples, name, make_method(name)))
         scoring_s = min(seconds(lambda model=model: model.classify(tenfold))[0] for _ in range(2))
-        tenfold_s, _ = seconds(lambda name=name: make_method(name).fit(tenfold, labels))
+        tenfold_s = (
+            float("nan")
+            if "quick" in sys.argv
+            else seconds(lambda name=name: make_method(name).fit(tenfold, labels))[0]
+        )
         print_row(name, f"{training_s:.0f}", f"{tenfold_s:.0f}", f"{round(len(tenfold) / scoring_s, -4):,.0f}")

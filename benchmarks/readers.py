@@ -29,7 +29,7 @@ def samples():
 
 def repeated(text, times):
     """A file with the records that many times over, and the bare read of it."""
-    if text.lstrip().startswith(b'{"records"'):
+    if b'"records"' in text[:30]:
         records = text[text.index(b"[") + 1 : text.rindex(b"]")]
         return b'{"records": [' + b",".join([records] * times) + b"]}", pl.read_json
     if text.startswith(b"{"):
