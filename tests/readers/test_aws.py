@@ -5,6 +5,7 @@ import json
 import polars as pl
 import pytest
 
+import flowwarden
 from flowwarden.errors import FlowwardenError
 from flowwarden.readers.formats.aws import LOST_BY_AWS
 from tests.support import traffic
@@ -114,3 +115,23 @@ def test_findings_carry_the_resource_ids(scanner):
         "instance_id": "i-1",
     }
     assert finding.evidence["resource"] == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "stated", "region"),
+    [
+        ("a.log", "eu-west-1", "eu-west-1"),
+        ("AWSLogs/1/vpcflowlogs/us-gov-west-1/2026/01/01/a.log", "-", "us-gov-west-1"),
+        ("aws-service=vpcflowlogs/aws-region=ap-south-2/year=2026/a.log", "-", "ap-south-2"),
+        ("012345678901_vpcflowlogs_sa-east-1_fl-1_20260101T1200Z_ab.log", "-", "sa-east-1"),
+        ("vpcflowlogs/us-east-1/a.log", "eu-west-1", "eu-west-1"),
+        ("us-east-1/a.log", "-", None),
+    ],
+)
+def test_findings_carry_the_region_of_the_records_or_of_the_standard_path(path, stated, region, tmp_path):
+    fields = AWS_FIELDS if stated == "-" else [*AWS_FIELDS, "region"]
+    records = [record | {"region": stated} for record in aws_records(traffic.scan())]
+    (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / path).write_bytes(lines([" ".join(fields), *aws_lines(records, fields)]))
+    (finding,) = flowwarden.detect(tmp_path).findings
+    assert finding.evidence["resource"].get("region") == region

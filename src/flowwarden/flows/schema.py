@@ -31,7 +31,7 @@ COMMON_COLUMNS: dict[str, Any] = {
     "dst_bytes": pl.Int64(),
     "outcome": OUTCOME,
 }
-RESOURCE_COLUMNS = ("account_id", "vpc_id", "interface_id", "instance_id")
+RESOURCE_COLUMNS = ("account_id", "vpc_id", "interface_id", "instance_id", "region")
 # Present only where the source knows them.
 OPTIONAL_COLUMNS: dict[str, Any] = {
     "src_payload_bytes": pl.Int64(),

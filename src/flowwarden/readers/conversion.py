@@ -1,13 +1,14 @@
 """Rows to flows, with an account of each row that does not become one."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
 import polars as pl
 
 from flowwarden.errors import FlowwardenError
 from flowwarden.flows.addresses import AddressBook
-from flowwarden.flows.schema import METER, PROBLEM, FlowBatch, conform
+from flowwarden.flows.schema import METER, PROBLEM, FlowBatch, conform, optional
 from flowwarden.flows.tally import LOCATED_ROWS_LIMIT, Tally
 from flowwarden.readers.cells import typed_fields
 from flowwarden.readers.format import FILE, LINE, SKIP, ReadOptions, Rows
@@ -34,6 +35,7 @@ class Conversion:
         """Flows, or one-way records. `rows` may come from several files."""
         typed = typed_fields(rows, self._date_order, self._addresses)
         frame = rows.format.convert(typed.drop(FILE, LINE, PROBLEM), rows.meter)
+        frame = self._with_facts_from_paths(frame, typed[FILE], rows.format.in_path)
         missing = [pl.when(pl.col(name).is_null()).then(pl.lit(f"no {name}")) for name in rows.format.needs]
         converters = [_problem] if PROBLEM in frame.columns else []
         places = [typed[FILE], typed[LINE]]
@@ -58,6 +60,16 @@ class Conversion:
         else:
             frame = frame.filter(~_is_bad).drop(PROBLEM)
         return self.in_range(self._with_sound_ends(frame.drop(FILE, LINE, SKIP, strict=False)))
+
+    def _with_facts_from_paths(
+        self, frame: pl.DataFrame, files: pl.Series, patterns: Mapping[str, str]
+    ) -> pl.DataFrame:
+        for column, pattern in patterns.items():
+            found = {file: match[1] for file in files.unique() if (match := re.search(pattern, self._names[file]))}
+            if found:
+                named = files.replace_strict(found, default=None, return_dtype=pl.Categorical)
+                frame = frame.with_columns(optional(frame, column).fill_null(named))
+        return frame
 
     def _without_refused_files(self, frame: pl.DataFrame) -> pl.DataFrame:
         """A file is judged on its first block: if most of that is bad, we have misunderstood it."""

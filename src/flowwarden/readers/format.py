@@ -103,6 +103,8 @@ class Format:
     # Fields that publishers scramble. If no value in one can be read, it counts as absent.
     expendable: Sequence[str] = ()
     day_first: bool = False
+    # Columns that a file's path may give where its rows do not, each as the first group of a regular expression.
+    in_path: Mapping[str, str] = field(default_factory=dict)
     # What the source cannot tell, given its fields: keys of `flowwarden.detectors.coverage.LIMITS`.
     lacks: Callable[[set[str]], set[str]] = lambda fields: set()
 

@@ -11,6 +11,7 @@ from flowwarden.flows.schema import TCP
 from flowwarden.readers.format import SKIP, Cell, Format, by_symbol, field_or_null
 
 LOST_BY_AWS = "SKIPDATA records: AWS lost flows there, so visibility is incomplete"
+_RESOURCE_FIELDS = ("account-id", "vpc-id", "interface-id", "instance-id", "region")
 _FIELDS = {
     **dict.fromkeys(["srcaddr", "dstaddr", "pkt-srcaddr", "pkt-dstaddr"], Cell.ADDRESS),
     **dict.fromkeys(["srcport", "dstport"], Cell.PORT),
@@ -18,7 +19,7 @@ _FIELDS = {
     **dict.fromkeys(["packets", "bytes", "tcp-flags"], Cell.COUNT),
     **dict.fromkeys(["start", "end"], Cell.TIME),
     **dict.fromkeys(["action", "log-status", "flow-direction"], Cell.SYMBOL),
-    **dict.fromkeys(["account-id", "vpc-id", "interface-id", "instance-id", "tgw-attachment-id"], Cell.SYMBOL),
+    **dict.fromkeys([*_RESOURCE_FIELDS, "tgw-attachment-id"], Cell.SYMBOL),
 }
 # Names in the table definitions that the Athena guide has given.
 _ATHENA_NAMES = {
@@ -40,6 +41,8 @@ _TRAFFIC = r"(?:[\da-fA-F:.]+ [\da-fA-F:.]+ \d+ \d+ \d{1,3} (\d+) (\d+)|- - - - 
 _DEFAULT_LINE = re.compile(rf"2 \S+ \S+ {_TRAFFIC} (?:ACCEPT|REJECT|-) (?:OK|NODATA|SKIPDATA)", re.IGNORECASE)
 _GATEWAY_LINE = re.compile(rf"6 TransitGateway\S* (?:\S+ ){{14}}{_TRAFFIC}(?: \S+){{11}}")
 _EXPORT_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-][\d:]+)?")
+# AWS names the region in the folders of a delivery to S3, and again in each file's name.
+_REGION_IN_PATH = r"vpcflowlogs[_/](?:aws-region=)?([a-z]{2,4}(?:-[a-z]+)+-\d+)[_/]"
 _SIGNS_OF_AWS = re.compile(r"(^| )(eni-\w{8,}|tgw-\w{8,}|ACCEPT|REJECT|NODATA|SKIPDATA)( |$)")
 
 
@@ -83,9 +86,7 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         return by_symbol(frame[name], lambda symbol: meanings.get(symbol.upper()), dtype)
 
     known: dict[str, pl.Expr | pl.Series] = {
-        name.replace("-", "_"): pl.col(name)
-        for name in ("account-id", "vpc-id", "interface-id", "instance-id")
-        if name in present
+        name.replace("-", "_"): pl.col(name) for name in _RESOURCE_FIELDS if name in present
     }
     silent = field("srcaddr").is_null() & field("pkt-srcaddr").is_null() & field("packets").is_null()
     if "log-status" in present:
@@ -141,5 +142,6 @@ AWS = Format(
     headerless=_default_layout,
     mixed_layouts=True,
     one_way=True,
+    in_path={"region": _REGION_IN_PATH},
     lacks=_lacks,
 )
