@@ -1,4 +1,4 @@
-"""Output files that appear whole or not at all."""
+"""Text files that users write, and output files that appear whole or not at all."""
 
 import os
 import shutil
@@ -8,6 +8,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from flowwarden.errors import FlowwardenError
+
+
+def read_text(path: str | os.PathLike[str], what: str) -> str:
+    """A user's UTF-8 file, with "\\n" for every line end. `what` names it in errors, such as "the configuration".
+
+    A stray byte of another encoding, as in a comment, becomes U+FFFD.
+    """
+    try:
+        text = Path(path).read_text("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise FlowwardenError(f"{path}: cannot open {what}: {error.strerror}") from error
+    # UTF-16 has a zero byte beside each ASCII letter, and text in UTF-8 has none.
+    if "\0" in text:
+        raise FlowwardenError(f"{path}: cannot read {what}: the file is UTF-16, or is not text; save it as UTF-8")
+    return text
 
 
 @contextmanager
