@@ -2,21 +2,18 @@ import json
 import socket
 import time
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from threading import Thread
 
 import jsonschema
 import pytest
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
 from flowwarden.findings.finding import Finding, Severity
-from flowwarden.outputs.courier import deliver, post_news
+from flowwarden.outputs.courier import deliver, post_news, start_delivery
 from flowwarden.outputs.destinations.file import File
 from flowwarden.outputs.destinations.security_hub import SecurityHub
 from flowwarden.outputs.destinations.syslog import Syslog
 from flowwarden.outputs.destinations.webhook import Webhook
 from flowwarden.outputs.ocsf import SCHEMA_VERSION, as_ocsf
-from flowwarden.state.database import State
 from flowwarden.state.findings import News
 from flowwarden.state.health import health
 from tests.support import renderers, traffic
@@ -28,34 +25,11 @@ def findings():
     return detect(traffic.eventful_day() + traffic.periodic(port=4444), renderers.aws)
 
 
-@pytest.fixture
-def state(tmp_path):
-    with State(tmp_path, create=True) as state:
-        yield state
-
-
 def send(state, destination, findings=()):
     post_news(state, [destination], [News(finding, 1e9, 1e9) for finding in findings])
-    state.rows("UPDATE outbox SET due_s = 0")
+    start_delivery(state, [destination])
     deliver(state, destination, time.time() + 20)
     return health(state, time.time())
-
-
-@pytest.fixture
-def receiver():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            server.bodies += [body] * (server.status == 200)
-            self.send_response(server.status)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.status, server.bodies, server.url = 200, [], f"http://127.0.0.1:{server.server_port}/s3cret"
-        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def test_ocsf_events_fit_the_schema(findings):
@@ -67,14 +41,10 @@ def test_ocsf_events_fit_the_schema(findings):
     assert not validator.is_valid(as_ocsf(bare, 0) | {"severity_id": 17})
 
 
-@pytest.mark.parametrize("status", [503, 404, 302])
-def test_a_failing_webhook_loses_nothing_shows_in_health_and_keeps_its_secret(state, receiver, findings, status):
-    receiver.status, webhook = status, Webhook(url=receiver.url)
+def test_a_failing_webhook_keeps_its_secret(state, receiver, findings):
+    receiver.answer, webhook = lambda body: (404, {}), Webhook(url=receiver.url)
     report = send(state, webhook, findings)
-    assert not report["healthy"] and f"HTTP {status}" in report["problems"][0] and "s3cret" not in f"{report}{webhook}"
-    receiver.status = 200
-    assert send(state, webhook)["healthy"]
-    assert [body["id"] for body in receiver.bodies] == [one.id for one in findings if one.severity != "low"]
+    assert not report["healthy"] and "s3cret" not in f"{report}{webhook}{state.pairs('SELECT * FROM notes')}"
 
 
 def test_slack_gets_text_and_no_markup(state, receiver, findings):

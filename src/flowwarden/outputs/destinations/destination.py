@@ -10,6 +10,14 @@ if TYPE_CHECKING:
     from flowwarden.state.findings import News
 
 
+class RateLimitedError(OSError):
+    """The receiver asks for a pause: of `wait_s`, if it says how long."""
+
+    def __init__(self, cause: str, wait_s: float = 0) -> None:
+        super().__init__(cause)
+        self.wait_s = wait_s
+
+
 @dataclass(frozen=True, kw_only=True)
 class Destination:
     __pydantic_config__: ClassVar = {"extra": "forbid"}
@@ -30,8 +38,9 @@ class Destination:
         """Do what can fail on a user's mistake, before the input is read."""
 
     def send(self, batch: Sequence["News"]) -> dict[int, str]:
-        """The cause for each position that was refused. Raises `OSError` if nothing got through.
+        """The cause for each position that was refused for its own content.
 
+        Raises `OSError`, or `RateLimitedError`, if any other alert would have fared the same.
         Causes are shown in health and logs, so they hold no secret.
         """
         raise NotImplementedError

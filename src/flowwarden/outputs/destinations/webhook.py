@@ -3,18 +3,21 @@
 import json
 import os
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from flowwarden.errors import FlowwardenError
-from flowwarden.outputs.destinations.destination import Destination
+from flowwarden.outputs.destinations.destination import Destination, RateLimitedError
 from flowwarden.outputs.ocsf import as_ocsf
 
 if TYPE_CHECKING:
     from flowwarden.state.findings import News
 
 _TIMEOUT_S = 10
+# Bad request, conflict, too large and unprocessable are about one alert. Any other failure is the destination's.
+_REFUSALS_OF_CONTENT = (400, 409, 413, 422)
 _URL = re.compile(r"https?://[\w.\[\]:-]+([/?][!-~]*)?", re.ASCII)
 
 
@@ -58,13 +61,18 @@ class Webhook(Destination):
         try:
             request = web.Request(self._url(), json.dumps(self._body(news)).encode(), headers)
             with opener.open(request, timeout=_TIMEOUT_S) as reply:
-                status = reply.status
+                status, reply_headers = reply.status, reply.headers
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = getattr(error, "reason", error)
             raise OSError(getattr(cause, "strerror", None) or type(cause).__name__) from None
-        if status == 429 or status >= 500:
-            raise OSError(f"HTTP {status}")
-        return {} if 200 <= status < 300 else {0: f"HTTP {status}"}
+        if 200 <= status < 300:
+            return {}
+        if status in _REFUSALS_OF_CONTENT:
+            return {0: f"HTTP {status}"}
+        if status == http.HTTPStatus.TOO_MANY_REQUESTS or "Retry-After" in reply_headers:
+            wait_s = _wait_s(reply_headers.get("Retry-After", ""), reply_headers.get("Date", ""))
+            raise RateLimitedError(f"HTTP {status}", wait_s)
+        raise OSError(f"HTTP {status}")
 
     def _body(self, news: "News") -> dict[str, Any]:
         finding = news.finding
@@ -73,3 +81,21 @@ class Webhook(Destination):
             # Slack reads <...> as links and mentions.
             return {"text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"), "mrkdwn": False}
         return as_ocsf(finding, news.updated_s, news.is_new) if self.format == "ocsf" else finding.to_json()
+
+
+def _wait_s(retry_after: str, date: str) -> float:
+    """Seconds, or a date. That is counted from the reply's own, since the receiver's clock may differ from ours."""
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
+        return float(retry_after)
+    until_s = _time_s(retry_after)
+    return until_s - (_time_s(date) or time.time()) if until_s else 0
+
+
+def _time_s(date: str) -> float | None:
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        parts = parsedate_tz(date)
+        return mktime_tz(parts) if parts else None
+    except (ValueError, OverflowError):
+        return None
