@@ -3,6 +3,8 @@
 import importlib
 from types import ModuleType
 
+_LONGEST_CAUSE = 200
+
 
 class FlowwardenError(ValueError):
     """Bad usage or input. The message names the place, the cause and the fix."""
@@ -10,6 +12,24 @@ class FlowwardenError(ValueError):
 
 class UnreadableError(FlowwardenError):
     """One input cannot be read, or read further. The run goes on with the others."""
+
+
+class InaccessibleError(UnreadableError):
+    """The bytes cannot be got at. That may pass, unlike a fault in them."""
+
+
+class ArchivedError(UnreadableError):
+    """The bytes are in cold storage, and asking again is of no use until someone restores them."""
+
+
+def cause_of(error: BaseException) -> str:
+    """One line, even for an error that nobody foresaw."""
+    if isinstance(error, FlowwardenError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    first_line = str(error).partition("\n")[0]
+    return f"an unexpected {type(error).__name__} ({first_line[:_LONGEST_CAUSE]}); please report this"
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from flowwarden.errors import FlowwardenError
 from flowwarden.outputs.text import printable
 
 if TYPE_CHECKING:
@@ -73,17 +74,27 @@ def tell(line: str) -> None:
 
 
 def findings_text(
-    findings: Sequence["Finding"], format: str, lacking: set[str], everything: bool, to_screen: bool
+    findings: Sequence["Finding"],
+    format: str,
+    lacking: set[str],
+    everything: bool,
+    to_screen: bool,
+    tally: "Tally | None" = None,
 ) -> str:
+    """`tally` is of the input, so that "no findings" is not said of input that held nothing to judge."""
     from flowwarden.outputs import lines, terminal
 
-    if format != "table":
-        for line in [] if findings else terminal.as_text([], lacking, 0, False).splitlines():
+    if not findings:
+        verdict = terminal.without_findings(lacking, tally)
+        if format == "table":
+            return verdict
+        for line in verdict.splitlines():
             tell(line)
+    if format != "table":
         return lines.FORMATS[format](findings)
     to_screen = to_screen and sys.stdout.isatty()
     width = shutil.get_terminal_size().columns if to_screen else _FILE_WIDTH
-    return terminal.as_text(findings, lacking, width, to_screen and not os.environ.get("NO_COLOR"), everything)
+    return terminal.as_text(findings, width, to_screen and not os.environ.get("NO_COLOR"), everything)
 
 
 def tell_account(tally: "Tally") -> None:
@@ -94,5 +105,23 @@ def tell_account(tally: "Tally") -> None:
 
 
 def finish(tally: "Tally") -> None:
+    if tally.is_not_flows:
+        raise FlowwardenError("none of the input's records is a flow; check what its producer is set to write")
+    if tally.incomplete:
+        raise typer.Exit(PARTLY_READ)
+
+
+def finish_watch(tally: "Tally", state: Path) -> None:
+    """A run on a timer may well find no new flow, so only all runs together show that the input holds none."""
+    from flowwarden.flows.tally import Tally
+    from flowwarden.outputs.terminal import without_findings
+    from flowwarden.state.database import State
+
+    with State(state) as database:
+        total = Tally.of(database.note("counts", {}))
+    if total.has_nothing_to_judge:
+        tell(without_findings(set(), total).rstrip())
+    if total.is_not_flows:
+        finish(total)
     if tally.incomplete:
         raise typer.Exit(PARTLY_READ)

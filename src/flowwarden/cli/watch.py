@@ -56,4 +56,4 @@ def watch(
     )
     shared.tell_account(tally)
     if once or sources == ["-"]:
-        shared.finish(tally)
+        shared.finish_watch(tally, state)

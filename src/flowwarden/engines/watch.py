@@ -14,24 +14,23 @@ import polars as pl
 
 from flowwarden.config import Config
 from flowwarden.detectors.profiles import host_profiles
-from flowwarden.engines import chores, recording
+from flowwarden.engines import chores, recording, resuming
 from flowwarden.engines.batch import ConfigInput, with_local
-from flowwarden.engines.learner import Learner
-from flowwarden.engines.live import LiveAnalysis
 from flowwarden.engines.models import ModelInput, open_model
-from flowwarden.errors import FlowwardenError
+from flowwarden.errors import FlowwardenError, cause_of
 from flowwarden.feeds.feed import Delivery, Feed, Surroundings
 from flowwarden.feeds.registry import open_feed
 from flowwarden.findings.finding import Finding
 from flowwarden.flows.parts import LocalParts
-from flowwarden.flows.tally import DROPPED, Tally
+from flowwarden.flows.tally import DROPPED, UNRELATED_FILES, Tally
 from flowwarden.outputs.courier import post_news
 from flowwarden.outputs.metrics import serving_health
+from flowwarden.readers.reader import FAILURES
 from flowwarden.state import checkpoints
 from flowwarden.state.blocks import blocks_where
 from flowwarden.state.database import State, StateError
 from flowwarden.state.findings import News, store_findings
-from flowwarden.state.health import health
+from flowwarden.state.health import alive, health, pauses_so_far
 from flowwarden.state.suppressions import set_configured
 
 _WAIT_S, _QUEUED_DELIVERIES, _HEARTBEAT_S, _LAST_CHORES_S = 0.1, 2, 5, 15
@@ -83,6 +82,7 @@ def watch(
     with ExitStack() as stack:
         database = stack.enter_context(State(state, create=True))
         stack.enter_context(database.lock("watch", "another watch is running on this state"))
+        stack.enter_context(alive(database))
         loop = _Loop(database, settings, [open_model(model) for model in models], on_news, stopping or Event())
         loop.open_feeds(list(dict.fromkeys(names)), once)
         if metrics:
@@ -98,14 +98,17 @@ class _Loop:
         self._state, self._config, self._on_news, self._stopping = state, config, on_news, stopping
         self._destinations = config.destinations()
         self._statistics = any(getattr(model, "needs_statistics", False) for model in models)
-        self.tally, self._earlier = Tally(), Tally.of(state.note("counts", {}))
+        self.tally, self._earlier = Tally(), resuming.earlier_counts(state)
         self._has_baseline = any(not hasattr(model, "classify") for model in models)
         hours = 0 if self._has_baseline else config.watch.learning_hours
-        self._learner = Learner(state.folder, hours, state.note("learned_until_hour"))
-        self._analysis = LiveAnalysis(config, models, self._learner, self.tally)
-        self._analysis.restore(state, time.time())
-        self._queue: Queue[Delivery | BaseException] = Queue(_QUEUED_DELIVERIES)
+        self._learner = resuming.learner(state, hours)
+        self._analysis = resuming.analysis(state, config, models, self._learner, self.tally)
+        self._queue: Queue[Delivery] = Queue(_QUEUED_DELIVERIES)
         self._feeds: list[Feed] = []
+        # By feed: why its latest flows could not be taken in.
+        self._refusals: dict[str, str] = {}
+        # What tells the health of a run of --once from that of a watch that has stopped.
+        self._timer: dict[str, Any] = {}
         self._chores: list[chores.Chore] = []
         # What the next checkpoint stores. A finding comes with whether everything was judged.
         self._positions: dict[str, Any] = {}
@@ -118,12 +121,14 @@ class _Loop:
         self._patience_s = time.monotonic() + _BACKLOG_S
         self._storage_trouble: str | None = None
         self._told: set[str] = set()
+        self._stored_input_problems: list[str] = []
         self._sensor: dict[str, Any] = {}
         self._quick, self._full, self._saving = _Pace(0.25, 0.2), _Pace(1, 0.1), _Pace(1, 0.1)
         self._tidying = _Pace(60, 0.02)
 
     def open_feeds(self, names: list[str], once: bool) -> None:
-        watching, positions = self._config.watch, checkpoints.positions(self._state)
+        watching, positions = self._config.watch, resuming.positions(self._state)
+        self._timer = {"pauses_s": pauses_so_far(self._state, time.time())} if once else {}
         surroundings = Surroundings(
             self._config.input,
             self._statistics,
@@ -133,6 +138,7 @@ class _Loop:
             positions,
             self._queue.put,
             self._stopping,
+            len(names),
         )
         self._feeds = [open_feed(name, surroundings) for name in names]
 
@@ -144,7 +150,7 @@ class _Loop:
             recording.remember(state, config.response, config.local or state.note("local", []))
         self._chores = [chores.responding(state.folder, config, enforce)]
         self._chores += [chores.delivering(state.folder, destination) for destination in self._destinations]
-        threads = [Thread(target=self._follow, args=[feed], daemon=True) for feed in self._feeds]
+        threads = [Thread(target=feed.follow, daemon=True) for feed in self._feeds]
         self._judge(is_full=True)
         for thread in (*threads, *self._chores):
             thread.start()
@@ -156,7 +162,7 @@ class _Loop:
             self._analysis.look_at_waiting(time.time(), everything=True)
             self._judge(is_full=True)
             self._tidy()
-            if not self._checkpoint("stopped"):
+            if not self._checkpoint("once" if self._timer else "stopped"):
                 raise StateError(f"{self._storage_trouble}; what came after the last checkpoint is not stored")
         finally:
             self._stopping.set()
@@ -170,12 +176,6 @@ class _Loop:
             chore.join(max(deadline_s - time.monotonic(), 0))
             if chore.trouble and chore.trouble not in self._told:
                 _log.info(f"Problem: {chore.trouble}")
-
-    def _follow(self, feed: Feed) -> None:
-        try:
-            feed.run()
-        except BaseException as error:
-            self._queue.put(error)
 
     def _turn(self) -> None:
         analysis = self._analysis
@@ -201,26 +201,36 @@ class _Loop:
             with self._tidying.turn():
                 self._judge(is_full=True)
                 self._tidy()
+        self._is_unsaved |= self._input_problems() != self._stored_input_problems
         is_urgent = not self._storage_trouble and any(one.severity.level for one, _ in self._findings.values())
         if is_urgent or (self._saving.is_due and (self._is_unsaved or time.monotonic() > self._saved_s + _HEARTBEAT_S)):
             with self._saving.turn():
                 self._checkpoint("watching")
 
-    def _take(self, delivery: Delivery | BaseException) -> None:
-        if isinstance(delivery, BaseException):
-            raise delivery
+    def _input_problems(self) -> list[str]:
+        return [*(problem for feed in self._feeds for problem in feed.problems()), *self._refusals.values()]
+
+    def _take(self, delivery: Delivery) -> None:
         if delivery.parts or delivery.open_flows:
             with suppress(StateError):
                 recent = blocks_where(self._state, "enforcer IS NOT NULL AND expires_s > ?", time.time() - _ECHO_S)
                 self._analysis.blocks = [block for block in recent if block.status != "failed"]
-        self._analysis.take(delivery, time.time())
+        try:
+            self._analysis.take(delivery, time.time())
+            if delivery.parts:
+                self._refusals.pop(delivery.feed, None)
+        except FAILURES as error:
+            # The positions move on all the same, or every later run would stop at these flows.
+            refusal = self._refusals.setdefault(delivery.feed, f"{delivery.feed}: flows are lost to {cause_of(error)}")
+            delivery.tally.unreadable.append(refusal)
         self._positions |= delivery.positions
         self._is_unsaved |= bool(delivery.parts or delivery.positions or delivery.open_flows)
-        tally = delivery.tally
+        tally, problems = delivery.tally, self._input_problems()
         for line in [*tally.unreadable, *tally.bad_row_places]:
-            _log.info(f"Could not read {line}")
+            if line not in problems:
+                _log.info(f"Could not read {line}")
         self._dropped_s = time.monotonic() if tally.skipped[DROPPED] else self._dropped_s
-        tally.skip("files that hold no flows", len(tally.unrelated))
+        tally.skip(UNRELATED_FILES, len(tally.unrelated))
         self.tally.absorb(replace(tally, unrelated=[]))
         del self.tally.unreadable[: -recording.MOST_NAMED_FILES]
 
@@ -279,21 +289,26 @@ class _Loop:
     def _describe(self, mode: str) -> dict[str, Any]:
         analysis, total = self._analysis, replace(self._earlier)
         total.absorb(self.tally)
-        problems = [f"{feed.name}: {feed.trouble}" for feed in self._feeds if feed.trouble]
-        problems += filter(None, [self._storage_trouble, *(chore.trouble for chore in self._chores)])
-        problems += ["blocking or delivery has stopped; restart watch"] * any(
-            not one.is_alive() for one in self._chores
-        )
-        problems += ["the kernel is dropping packets"] * (time.monotonic() < self._dropped_s + _RECENT_DROPS_S)
+        self._stored_input_problems = self._input_problems()
+        troubles = [self._storage_trouble, *(chore.trouble for chore in self._chores)]
+        problems = [*self._stored_input_problems, *filter(None, troubles)]
+        if not all(chore.is_alive() for chore in self._chores):
+            problems.append("blocking or delivery has stopped; restart watch")
+        if time.monotonic() < self._dropped_s + _RECENT_DROPS_S:
+            problems.append("the kernel is dropping packets")
         return recording.sensor_note(mode, total, analysis.roles.local.description, analysis.suppressed) | {
             "sources": [feed.name for feed in self._feeds],
             "problems": problems,
             "learning": "given with --model" if self._has_baseline else self._learner.description,
             "contacts": len(analysis.windows),
             "clock_us": analysis.clock_us,
+            **self._timer,
         }
 
     def _tell_changes(self, sensor: dict[str, Any]) -> None:
+        for problem in self._sensor.get("problems", []):
+            if problem not in sensor["problems"]:
+                _log.info(f"No longer a problem: {problem}")
         self._sensor = sensor
         lines = {f"Local networks: {sensor['local']}.": "", f"The baseline is {sensor['learning']}.": ""}
         lines |= dict.fromkeys(sensor["problems"], "Problem: ")

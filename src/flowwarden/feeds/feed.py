@@ -1,15 +1,24 @@
 """What a feed is, and what it delivers."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from threading import Event
 from typing import Any
 
 import polars as pl
 
+from flowwarden.errors import cause_of
+from flowwarden.feeds.streams import Streams
 from flowwarden.flows.schema import FlowBatch
 from flowwarden.flows.tally import Tally
 from flowwarden.readers.format import ReadOptions
+from flowwarden.readers.reader import FAILURES
+from flowwarden.readers.sources import shown_name
+
+_RESTART_PAUSE_S = 2
+_STUCK_AFTER_S = 45
 
 
 @dataclass
@@ -24,6 +33,10 @@ class Delivery:
     tally: Tally = field(default_factory=Tally)
     positions: dict[str, Any] = field(default_factory=dict)
 
+    def absorb(self, other: "Delivery") -> None:
+        self.parts += other.parts
+        self.tally.absorb(other.tally)
+
 
 @dataclass(frozen=True)
 class Surroundings:
@@ -34,22 +47,53 @@ class Surroundings:
     s3_poll_s: float
     # Stop at the end of what is there now.
     once: bool
-    # As the last checkpoint had them.
-    positions: Mapping[str, Any]
+    # From the last checkpoint.
+    positions: dict[str, Any]
     # Waits while the engine is behind.
     deliver: Callable[[Delivery], None]
     stopping: Event
+    # How many feeds there are.
+    feeds: int
+
+    @cached_property
+    def streams(self) -> Streams:
+        return Streams(self.positions)
 
 
 class Feed:
     def __init__(self, name: str, surroundings: Surroundings) -> None:
         """Raises `FlowwardenError` if the source cannot be watched."""
-        self.name, self._around = name, surroundings
-        # Why it gives nothing at present, if something is wrong.
-        self.trouble: str | None = None
+        self.name, self._around = shown_name(name), surroundings
         # It has handed over all that there was when it last looked.
         self.is_caught_up = False
+        # Why `run` last broke off. A turn that goes through clears it.
+        self._breakdown: str | None = None
+        # Since when it has been waiting for its source to answer, by the monotonic clock.
+        self._asking_since_s: float | None = None
+
+    def follow(self) -> None:
+        """`run`, and again whenever it breaks off."""
+        while True:
+            try:
+                return self.run()
+            except FAILURES as error:
+                self._breakdown = f"{self.name}: {cause_of(error)}"
+                self.is_caught_up, self._asking_since_s = True, None
+            if self._around.once or self._around.stopping.wait(_RESTART_PAUSE_S):
+                return self._around.deliver(Delivery(self.name, tally=Tally(unreadable=[self._breakdown])))
 
     def run(self) -> None:
         """Deliver until told to stop, or until the input ends."""
+        raise NotImplementedError
+
+    def problems(self) -> list[str]:
+        """What keeps records from coming in. Each keeps its wording while it lasts. Any thread may ask."""
+        problems, since_s = self._source_problems(), self._asking_since_s
+        if breakdown := self._breakdown:
+            problems.append(breakdown)
+        if since_s is not None and time.monotonic() > since_s + _STUCK_AFTER_S:
+            problems.append(f"{self.name}: has not answered for more than {_STUCK_AFTER_S} s")
+        return problems
+
+    def _source_problems(self) -> list[str]:
         raise NotImplementedError

@@ -2,15 +2,16 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from flowwarden.errors import FlowwardenError
+from flowwarden.errors import UnreadableError, cause_of
+from flowwarden.feeds.faults import Faults
 from flowwarden.feeds.feed import Delivery
 from flowwarden.readers import json_text
 from flowwarden.readers.delimited import find_layout, head_lines
 from flowwarden.readers.format import ReadOptions
 from flowwarden.readers.formats.registry import formats_for
-from flowwarden.readers.reader import FlowReader
+from flowwarden.readers.reader import FAILURES, FlowReader
 from flowwarden.readers.sources import Source
 
 PIECE_BYTES = 2**22
@@ -46,10 +47,35 @@ def piece_source(name: str, header: bytes, piece: bytes, lines_before: int) -> S
     return Source(name, lambda: io.BytesIO(header + piece), lines_left_out=lines_before - header.count(b"\n"))
 
 
-def read_into(delivery: Delivery, sources: Sequence[Source], options: ReadOptions, statistics: bool = False) -> None:
-    reader = FlowReader(sources, options, statistics=statistics)
+def read(
+    sources: Sequence[Source], options: ReadOptions, statistics: bool = False
+) -> tuple[Delivery, dict[str, UnreadableError]]:
+    """Also returns, by name, why sources could not be opened, recognised or read to their end."""
+    reader, name = FlowReader(sources, options, statistics=statistics, reads_copies=True), sources[0].name
+    delivery = Delivery(name, tally=reader.tally)
     try:
         delivery.parts += reader.unpaired()
-    except FlowwardenError as error:
-        reader.tally.unreadable.append(str(error))
-    delivery.tally.absorb(reader.tally)
+    except FAILURES as error:
+        delivery.tally.unreadable.append(f"{name}: {cause_of(error)}")
+    return delivery, reader.failures
+
+
+def is_record(header: bytes, line: bytes, options: ReadOptions) -> bool:
+    """Whether a line without its line end is whole all the same."""
+    return not read([piece_source("", header, line, 0)], options)[0].tally.incomplete
+
+
+def read_pieces(pieces: Sequence[Source], options: ReadOptions, faults: Faults) -> Iterator[Delivery]:
+    """Together, which is quicker. If anything is wrong, each file's pieces apart, to tell whose fault it is."""
+    (together, failures), names = read(pieces, options), list(dict.fromkeys(piece.name for piece in pieces))
+    tally = together.tally
+    if len(names) == 1 or not tally.incomplete:
+        unrelated = failures if tally.unrelated else {}
+        tally.unrelated = []
+        for name, cause in unrelated.items():
+            faults.note_unrelated(name, str(cause), tally, is_new=False)
+        faults.note_reading([name for name in names if name not in unrelated] or names, tally)
+        yield together
+        return
+    for name in names:
+        yield from read_pieces([piece for piece in pieces if piece.name == name], options, faults)

@@ -1,82 +1,105 @@
-"""How far each stream has been read. A stream is known by how it begins, so renaming or compressing it changes nothing."""
+"""Which files a feed has finished, and what else it keeps from run to run."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
-from itertools import count
 from typing import Any
 
-_FORGOTTEN_AFTER_S = 7 * 86400
+from flowwarden.feeds.streams import Position, family_of, is_stream
+from flowwarden.readers.sources import Source
 
-
-@dataclass
-class Position:
-    # How many of the stream's first bytes are known, and their hash.
-    known_bytes: int = 0
-    known_hash: str = ""
-    # Bytes of text, frames of a capture, or records of any other format.
-    done: int = 0
-    lines: int = 0
-    header: str = ""  # its bytes, as Latin-1
-    # For a format that is read whole: what the last reading counted.
-    counts: dict[str, Any] = field(default_factory=dict)
-    seen_s: float = 0
-
-
-def _hash(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:24]
+# A stream is remembered this long after the last file that held it has gone.
+FORGOTTEN_AFTER_S = 7 * 86400
+_FILE, _GONE, _ARCHIVED = "file ", "gone ", "archived "
 
 
 class Progress:
-    """One feed's positions. `take_changes` gives what to store with the flows that were read."""
+    """One feed's entries among the positions. `take_changes` gives what to store with the flows that were read.
 
-    def __init__(self, feed: str, stored: Mapping[str, Any]) -> None:
-        self._prefix = f"{feed}\n"
-        self._entries = {
-            name[len(self._prefix) :]: value for name, value in stored.items() if name.startswith(self._prefix)
-        }
+    A finished file's entry names its stream, or is empty if the file gave nothing.
+    """
+
+    def __init__(self, feed: str, stored: dict[str, Any]) -> None:
+        """`stored` is shared by all feeds, and each keeps its own entries in it up to date."""
+        self._prefix, self._stored = f"{feed}\n", stored
+        ours = {name: value for name, value in stored.items() if name.startswith(self._prefix)}
+        self.has_streams = any(map(is_stream, ours))
+        self._entries = {name.removeprefix(self._prefix): value for name, value in ours.items() if not is_stream(name)}
         self._changes: dict[str, Any] = {}
 
-    def _set(self, name: str, value: Any) -> None:
-        self._changes[self._prefix + name] = self._entries[name] = value
+    def get(self, name: str, default: Any) -> Any:
+        return self._entries.get(name, default)
+
+    def put(self, name: str, value: Any) -> None:
+        """None removes the entry."""
+        if self._entries.get(name) == value:
+            return
+        self._changes[self._prefix + name] = self._stored[self._prefix + name] = self._entries[name] = value
         if value is None:
-            del self._entries[name]
+            del self._stored[self._prefix + name], self._entries[name]
 
     def take_changes(self) -> dict[str, Any]:
         changes, self._changes = self._changes, {}
         return changes
 
-    def watched_since_s(self, now_s: float) -> float:
-        if "since" not in self._entries:
-            self._set("since", now_s)
-        return self._entries["since"]
+    def is_done(self, source: Source) -> bool:
+        entry = self._entries.get(_file_entry(source))
+        if entry is not None and entry.startswith(_ARCHIVED):
+            return entry == _ARCHIVED + source.storage
+        return entry is not None
 
-    def is_done(self, name: str, version: str) -> bool:
-        return f"file {version} {name}" in self._entries
+    def set_done(self, source: Source, stream: str = "") -> None:
+        self.put(_file_entry(source), stream.rpartition("\n")[2])
+        if stream:
+            self.put(_GONE + family_of(stream), None)
 
-    def set_done(self, name: str, version: str, stream: str = "") -> None:
-        self._set(f"file {version} {name}", stream)
+    def set_archived(self, source: Source) -> None:
+        """It is done with until it is restored or stored otherwise."""
+        self.put(_file_entry(source), _ARCHIVED + source.storage)
 
-    def find(self, beginning: bytes, head: bytes) -> tuple[str, Position]:
-        """Streams with one `beginning` are told apart by the rest of their `head`."""
-        for variant in count():
-            name = f"stream {_hash(beginning)} {variant}"
-            position = Position(**self._entries.get(name, {}))
-            if not position.known_hash or _hash(head[: position.known_bytes]) == position.known_hash:
-                return name, position
-        raise AssertionError
-
-    def move(self, stream: str, position: Position, head: bytes, now_s: float) -> None:
-        position.known_bytes, position.known_hash, position.seen_s = len(head), _hash(head), now_s
-        self._set(stream, asdict(position))
-
-    def forget_others(self, present: Iterable[tuple[str, str]], now_s: float) -> None:
-        """Forget the files that are gone, and some days later their streams."""
-        files = {f"file {version} {name}" for name, version in present}
-        in_use = {self._entries.get(name) for name in files}
+    def retry_fruitless(self) -> None:
         for name, value in list(self._entries.items()):
-            is_stale = (
-                name.startswith("stream ") and name not in in_use and value["seen_s"] < now_s - _FORGOTTEN_AFTER_S
-            )
-            if is_stale or (name.startswith("file ") and name not in files):
-                self._set(name, None)
+            if name.startswith(_FILE) and not value:
+                self.put(name, None)
+
+    def forget_others(self, present: Iterable[Source], now_s: float) -> None:
+        """Forget the files that are gone. Their streams may come back under another name, however idle they were."""
+        files = {_file_entry(source) for source in present}
+        for name, value in list(self._entries.items()):
+            if name.startswith(_FILE) and name not in files:
+                self.put(name, None)
+                if value.startswith("stream "):
+                    self.put(_GONE + family_of(value), now_s)
+            elif name.startswith(_GONE) and value < now_s - FORGOTTEN_AFTER_S:
+                self.put(name, None)
+
+
+def _file_entry(source: Source) -> str:
+    return f"{_FILE}{source.version} {source.name}"
+
+
+def families_in_use(stored: Mapping[str, Any]) -> set[str]:
+    """Those that a file of any feed holds, or held not long ago."""
+    families = set()
+    for name, value in dict(stored).items():
+        entry = name.partition("\n")[2]
+        if entry.startswith(_GONE):
+            families.add(entry.removeprefix(_GONE))
+        elif entry.startswith(_FILE) and value.startswith("stream "):
+            families.add(family_of(value))
+    return families
+
+
+def is_sound(name: str, value: Any) -> bool:
+    """Whether a stored position has the shape that its name calls for."""
+    entry = name.partition("\n")[2]
+    if is_stream(name):
+        blank = vars(Position(seen_s=0.0))
+        return isinstance(value, dict) and all(_is_like(value[key], blank.get(key)) for key in value)
+    if entry.startswith(_FILE) or entry == "settings":
+        return isinstance(value, str)
+    if entry.startswith(_GONE) or entry == "since":
+        return _is_like(value, 0.0)
+    return isinstance(value, dict)
+
+
+def _is_like(value: Any, example: Any) -> bool:
+    return isinstance(value, int | float) if isinstance(example, float) else isinstance(value, type(example))

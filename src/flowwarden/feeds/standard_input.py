@@ -1,30 +1,52 @@
 """Standard input: lines of a flow log, or a capture such as tcpdump -U -w - writes."""
 
 import os
+import re
 import select
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from flowwarden.errors import UnreadableError
 from flowwarden.feeds import lines
-from flowwarden.feeds.feed import Delivery, Feed
+from flowwarden.feeds.clock import ClockCheck
+from flowwarden.feeds.faults import Faults
+from flowwarden.feeds.feed import Delivery, Feed, Surroundings
 from flowwarden.readers.blocks import MAX_LINE_BYTES
 from flowwarden.readers.recognise import is_capture
 from flowwarden.readers.sources import HEAD_BYTES, Source
 
 _NAME, _WAIT_S, _READ_BYTES, _FULL_PIPE_BYTES = "standard input", 0.2, 2**20, 2**16
+_RECORD_LINE, _LINES_TO_KNOW_A_FORMAT = re.compile(rb"(?m)^[^#@%\n].*\n"), 5
 
 
 class StandardInputFeed(Feed):
-    _ahead = b""
-    _has_ended = False
+    def __init__(self, name: str, surroundings: Surroundings) -> None:
+        super().__init__(name, surroundings)
+        self._ahead, self._has_ended, self._is_over = b"", False, False
+        self._faults, self._clock = Faults(_NAME, {}, is_patient=not surroundings.once), ClockCheck(_NAME, {})
+
+    def _source_problems(self) -> list[str]:
+        ended = [f"{_NAME}: has ended; restart watch to read it again"] if self._is_over else []
+        return [*ended, *self._faults.problems(), *self._clock.problems()]
 
     def run(self) -> None:
+        self._follow()
+        self.is_caught_up = True
+        self._is_over = self._around.feeds > 1 and not self._around.once and not self._around.stopping.is_set()
+
+    def _deliver(self, delivery: Delivery) -> None:
+        self._around.deliver(replace(delivery, feed=self.name))
+        self._breakdown = None
+
+    def _follow(self) -> None:
         while not self._has_ended and len(self._ahead) < HEAD_BYTES and not is_capture(self._ahead):
             if lines.data_start(self._ahead, self._around.options) is not None:
                 break
+            if len(_RECORD_LINE.findall(self._ahead)) >= _LINES_TO_KNOW_A_FORMAT:
+                self._faults.note_failure(_NAME, "not a capture or a flow log that we know", version="")
             self._ahead += self._arrived()
         if is_capture(self._ahead):
             self._follow_capture()
@@ -32,8 +54,9 @@ class StandardInputFeed(Feed):
             self._follow_lines(start)
         elif self._ahead:
             source = Source(_NAME, lambda: _Pipe(self._read), reopens=False)  # type: ignore[arg-type, return-value]
-            lines.read_into(delivery := Delivery(self.name), [source], self._around.options, self._around.statistics)
-            self._around.deliver(delivery)
+            delivery, _ = lines.read([source], self._around.options, self._around.statistics)
+            self._faults.note_reading([_NAME], delivery.tally)
+            self._deliver(delivery)
 
     def _arrived(self) -> bytes:
         """Nothing, if nothing comes for a moment."""
@@ -52,7 +75,8 @@ class StandardInputFeed(Feed):
 
     def _follow_lines(self, start: int) -> None:
         header, pending, options = self._ahead[:start], bytearray(self._ahead[start:]), self._around.options
-        lines_before, due_s = header.count(b"\n"), 0.0
+        # If this breaks off, it goes on under the header, and takes no line twice.
+        lines_before, due_s, self._ahead = header.count(b"\n"), 0.0, header
         while pending or not self._has_ended:
             if not self._has_ended and (len(pending) < lines.PIECE_BYTES and time.monotonic() < due_s):
                 pending += self._arrived()
@@ -65,8 +89,9 @@ class StandardInputFeed(Feed):
             )
             if piece := bytes(pending[:cut]):
                 source = lines.piece_source(_NAME, header, piece, lines_before)
-                lines.read_into(delivery := Delivery(self.name), [source], options)
-                self._around.deliver(delivery)
+                for delivery in lines.read_pieces([source], options, self._faults):
+                    self._clock.observe(delivery, time.time())
+                    self._deliver(delivery)
                 header, lines_before = lines.header_after(header, piece, options), lines_before + piece.count(b"\n")
             del pending[: None if self._has_ended else cut]
             due_s = time.monotonic() + _WAIT_S
@@ -79,16 +104,17 @@ class StandardInputFeed(Feed):
 
         def report() -> None:
             if metering.is_due:
-                self._around.deliver(metering.report())
+                self._deliver(metering.report())
 
         try:
             for run in read_frames(_Pipe(lambda size: self._read(size, report))):  # type: ignore[arg-type]
                 metering.add([run])
         except UnreadableError as error:
-            failures += [] if self._around.stopping.is_set() else [f"{_NAME}: {error}"]
+            if not self._around.stopping.is_set():
+                failures.append(f"{_NAME}: {error}")
         delivery = metering.report(is_last=True)
         delivery.tally.unreadable += failures
-        self._around.deliver(delivery)
+        self._deliver(delivery)
 
 
 class _Pipe:

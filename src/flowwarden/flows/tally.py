@@ -7,6 +7,18 @@ from typing import Any
 
 LOCATED_ROWS_LIMIT = 5
 DROPPED = "packets that the kernel dropped because the ring was full"
+COPIES = "files that repeat other input"
+OUTSIDE_RANGE = "records outside the time range"
+UNRELATED_FILES = "files that hold no flows"
+# Reasons to skip that show a flow log with no traffic to judge.
+NO_TRAFFIC = {
+    OUTSIDE_RANGE,
+    "NODATA records: a silent interface",
+    "NODATA or SKIPDATA records",
+    "CloudWatch control messages",
+}
+# And those that say nothing of what the input is. Any other reason means that a record is no flow.
+_INCIDENTAL = {COPIES, DROPPED, UNRELATED_FILES, "empty lines", "repeated header lines"}
 
 
 @dataclass
@@ -29,6 +41,20 @@ class Tally:
     @property
     def incomplete(self) -> bool:
         return bool(self.unreadable or self.bad_rows)
+
+    @property
+    def has_nothing_to_judge(self) -> bool:
+        """One-way records that still wait for their replies are something to judge, though no flows yet."""
+        left_out = sum(count for reason, count in self.skipped.items() if reason not in _INCIDENTAL)
+        return not self.flows and self.records + self.packets <= left_out + self.bad_rows.total()
+
+    @property
+    def is_not_flows(self) -> bool:
+        """Whether there were records, and all were skipped for being something else than flows."""
+        if self.skipped[UNRELATED_FILES] and not self.files:
+            return True
+        reasons = set(+self.skipped) - _INCIDENTAL
+        return self.has_nothing_to_judge and bool(reasons) and not reasons & NO_TRAFFIC
 
     def skip(self, reason: str, count: int) -> None:
         if count:

@@ -8,6 +8,7 @@ from flowwarden.detectors.coverage import ALWAYS, limits_of
 from flowwarden.detectors.services import service_name
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.findings.wording import counted
+from flowwarden.flows.tally import Tally
 from flowwarden.outputs.text import printable
 
 MOST_ENTRIES = 8
@@ -16,15 +17,23 @@ _INDENT = 28
 _COLOURS = {Severity.CRITICAL: "1;37;41", Severity.HIGH: "1;31", Severity.MEDIUM: "33", Severity.LOW: "2"}
 
 
-def as_text(findings: Sequence[Finding], lacking: set[str], width: int, colour: bool, everything: bool = False) -> str:
+def without_findings(lacking: set[str], tally: Tally | None) -> str:
+    if tally is not None and tally.has_nothing_to_judge:
+        reasons = [f"{count:,} {reason}" for reason, count in (+tally.skipped).most_common()]
+        if tally.bad_rows:
+            reasons.append(counted(tally.bad_rows.total(), "bad row"))
+        why = f"the input holds only {'; '.join(reasons)}" if reasons else "no records were read"
+        return printable(f"Nothing to judge: {why}.") + "\n"
+    unseen = "".join(f"\n  - {limit}" for limit in limits_of(lacking))
+    return f"No findings. Flows cannot rule out {ALWAYS}." + (f" In this input:{unseen}" if unseen else "") + "\n"
+
+
+def as_text(findings: Sequence[Finding], width: int, colour: bool, everything: bool = False) -> str:
     def entry(severity: Severity, kind: str, text: str) -> str:
         label = f"\x1b[{_COLOURS[severity]}m{severity:<8}\x1b[0m" if colour else f"{severity:<8}"
         lines = textwrap.wrap(printable(text), max(width - _INDENT, 30), break_long_words=False, break_on_hyphens=False)
         return f"{label} {kind:<{_INDENT - 10}} " + f"\n{' ' * _INDENT}".join(lines)
 
-    if not findings:
-        unseen = "".join(f"\n  - {limit}" for limit in limits_of(lacking))
-        return f"No findings. Flows cannot rule out {ALWAYS}." + (f" In this input:{unseen}" if unseen else "") + "\n"
     if everything:
         return "".join(entry(finding.severity, finding.kind, finding.summary) + "\n" for finding in findings)
     serious = list(_folded([finding for finding in findings if finding.severity != Severity.LOW]))

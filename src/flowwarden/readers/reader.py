@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from flowwarden.errors import FlowwardenError, UnreadableError
+from flowwarden.errors import FlowwardenError, UnreadableError, cause_of
 from flowwarden.flows.pairing import Pairing
 from flowwarden.flows.schema import FlowBatch
 from flowwarden.flows.tally import Tally
@@ -30,6 +30,8 @@ Input = str | os.PathLike[str] | pl.DataFrame | Source
 _CELLS_AT_ONCE, _FILES_AT_ONCE = 2**22, 512
 _THREADED_BYTES = 2**18
 Read = Rows | SmallFile | FlowBatch
+# Whatever reading can raise, short of an interrupt. A panic in Polars is no `Exception`.
+FAILURES = (Exception, pl.exceptions.PanicException)
 
 
 def list_sources(inputs: Iterable[Input], options: ReadOptions) -> list[Source | pl.DataFrame]:
@@ -69,6 +71,7 @@ class FlowReader:
         *,
         statistics: bool = True,
         keep_bad_rows: bool = False,
+        reads_copies: bool = False,
     ) -> None:
         options = options or ReadOptions()
         self.tally = Tally()
@@ -82,6 +85,8 @@ class FlowReader:
         self._captures: Captures | None = None
         self._waiting_captures: list[tuple[int, Source]] = []
         self._sound_files = 0
+        # Why a source was not read to its end, by its name. The tally has the same as text.
+        self.failures: dict[str, UnreadableError] = {}
         # Whether each flow so far is one row of a table, and not made of packets or one-way records.
         self.keeps_rows = True
 
@@ -116,16 +121,24 @@ class FlowReader:
     def _convert(self, rows: Rows) -> Iterator[FlowBatch | pl.DataFrame]:
         try:
             converted = self._conversion.convert(rows)
-        except UnreadableError as error:
+            parts: list[FlowBatch | pl.DataFrame] = [converted]
+            if not rows.format.one_way:
+                parts = list(as_batches(converted, rows.meter))
+        except FAILURES as error:
             files = rows.frame.partition_by(FILE)
             if len(files) > 1:
                 for frame in files:
                     yield from self._convert(replace(rows, frame=frame))
-            elif (file := rows.frame[FILE][0]) not in self._conversion.refused:
-                self._conversion.refused.add(file)
-                self.tally.unreadable.append(f"{self._names[file]}: {error}")
+            else:
+                self._refuse(rows.frame[FILE][0], error)
             return
-        yield from [converted] if rows.format.one_way else as_batches(converted, rows.meter)
+        yield from parts
+
+    def _refuse(self, file: int, error: BaseException) -> None:
+        failure = _blamed_on_input(error)
+        if file not in self._conversion.refused:
+            self._conversion.refused.add(file)
+            self.tally.unreadable.append(f"{self._names[file]}: {failure}")
 
     def _read_all(self) -> Iterator[Read]:
         for source in self._sources:
@@ -145,9 +158,10 @@ class FlowReader:
     def _guarded(self, source: Source, depth: int) -> Iterator[Read]:
         try:
             yield from self._read(source, depth)
-        except UnreadableError as error:
-            passed_over = source.discovered and isinstance(error, UnrelatedError)
-            (self.tally.unrelated if passed_over else self.tally.unreadable).append(f"{source.name}: {error}")
+        except FAILURES as error:
+            self.failures[source.name] = failure = _blamed_on_input(error)
+            passed_over = source.discovered and isinstance(failure, UnrelatedError)
+            (self.tally.unrelated if passed_over else self.tally.unreadable).append(f"{source.name}: {failure}")
 
     def _read(self, source: Source, depth: int) -> Iterator[Read]:
         with opened(source) as (file, stream):
@@ -198,12 +212,30 @@ class FlowReader:
             if small and (
                 not is_alike or sum(len(file.body) for file in small) >= BLOCK_BYTES or len(small) >= _FILES_AT_ONCE
             ):
-                yield from read_together(small, self._formats, self.tally)
+                yield from self._parsed_together(small)
                 small = []
             if isinstance(part, SmallFile):
                 small.append(part)
             elif part is not None:
                 yield part
+
+    def _parsed_together(self, files: list[SmallFile]) -> list[Rows]:
+        try:
+            return list(read_together(files, self._formats, self.tally))
+        except FAILURES as error:
+            if len(files) > 1:
+                return [rows for file in files for rows in self._parsed_together([file])]
+            self._refuse(files[0].file, error)
+            return []
+
+
+def _blamed_on_input(error: BaseException) -> UnreadableError:
+    """Even an error that nobody foresaw stops only the file that brought it on. Bad usage is raised."""
+    if isinstance(error, UnreadableError):
+        return error
+    if isinstance(error, FlowwardenError):
+        raise error
+    return UnreadableError(cause_of(error))
 
 
 def _gathered(parts: Iterable[Rows | FlowBatch]) -> Iterator[Rows | FlowBatch]:

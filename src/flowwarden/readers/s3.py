@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
-from operator import itemgetter
 from typing import IO, Any
 
-from flowwarden.aws import ATTEMPTS, aws_client, aws_errors
+from flowwarden.aws import ATTEMPTS, aws_client, aws_errors, error_code
+from flowwarden.errors import ArchivedError, InaccessibleError
 from flowwarden.readers.sources import Source, is_hidden
 
 # AWS files a record under the day of its delivery, which may be the next.
@@ -46,10 +46,19 @@ class Connection:
 def list_objects(connection: Connection, url: str, since: datetime | None, until: datetime | None) -> Iterator[Source]:
     bucket, prefix = split_url(url)
     with aws_errors(url):
-        for page in connection.client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
-            for key, tag, size in map(itemgetter("Key", "ETag", "Size"), page.get("Contents", [])):
-                opener = partial(_open, connection, bucket, key)
-                source = Source(f"s3://{bucket}/{key}", opener, key != prefix, False, tag, size_bytes=size)
+        paginator = connection.client.get_paginator("list_objects_v2")
+        for page in paginator.paginate(Bucket=bucket, Prefix=prefix, OptionalObjectAttributes=["RestoreStatus"]):
+            for entry in page.get("Contents", []):
+                key = entry["Key"]
+                source = Source(
+                    f"s3://{bucket}/{key}",
+                    partial(_open, connection, bucket, key),
+                    discovered=key != prefix,
+                    reopens=False,
+                    version=entry["ETag"],
+                    size_bytes=entry["Size"],
+                    storage=f"{entry.get('StorageClass')} {entry.get('RestoreStatus', {}).get('IsRestoreInProgress')}",
+                )
                 if key == prefix and not key.endswith("/"):
                     yield source
                     return  # an object was named, not everything that begins like it
@@ -77,12 +86,17 @@ class _Download:
 
     def __init__(self, client: Any, bucket: str, key: str) -> None:
         self._get = partial(client.get_object, Bucket=bucket, Key=key)
-        with aws_errors("S3", OSError):
-            reply = self._get()
+        with aws_errors("cannot be opened", InaccessibleError):
+            try:
+                reply = self._get()
+            except client.exceptions.ClientError as error:
+                if error_code(error) == "InvalidObjectState":
+                    raise ArchivedError("is archived in Glacier; restore it to have it read") from error
+                raise
         self._body, self._version, self._position = reply["Body"], reply["ETag"], 0
 
     def read(self, size: int) -> bytes:
-        with aws_errors("cannot be opened further"):
+        with aws_errors("cannot be read further", InaccessibleError):
             return self._read_or_resume(size)
 
     def _read_or_resume(self, size: int) -> bytes:

@@ -3,24 +3,27 @@
 import glob
 import io
 import os
+import stat
 import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from flowwarden.errors import FlowwardenError, UnreadableError
+from flowwarden.errors import FlowwardenError, InaccessibleError, UnreadableError
 
 HEAD_BYTES = 2**16
 MAX_NESTING = 4
 # Flow logs shrink 5 to 50 times. Past the allowance, more than this ratio is a decompression bomb.
 MAX_EXPANSION, EXPANSION_ALLOWANCE_BYTES = 500, 2**28
+_BOMB = f"expands more than {MAX_EXPANSION} times, which is the limit; unpack it first"
 _READ_BYTES = 2**20
 _GZIP_WINDOW = 31
+_MISSING = 0
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class Source:
     size_bytes: int = 0
     # Of Parquet: the only rows to read.
     rows: range | None = None
+    # Of a local file. `name` is for showing, and may not spell it.
+    path: Path | None = None
+    # Of an object: its storage class, and how far it is restored.
+    storage: str = ""
 
 
 class Stream(io.RawIOBase):
@@ -45,19 +52,19 @@ class Stream(io.RawIOBase):
     def __init__(self, read: Callable[[int], bytes], origin: "Stream | None" = None) -> None:
         self._read_more = read
         self._origin = origin
-        self._failure: str | None = None
+        self._failure: UnreadableError | None = None
         self._ahead = b""
         self.bytes_read, self.has_ended = 0, False
         self.readinto_directly: Callable[[Any], int] | None = None
         self.head = self._ahead = self.take(HEAD_BYTES)
 
     @property
-    def failure(self) -> str | None:
+    def failure(self) -> UnreadableError | None:
         return (self._origin and self._origin.failure) or self._failure
 
     def check(self) -> None:
         if self.failure:
-            raise UnreadableError(self.failure)
+            raise self.failure
 
     def readable(self) -> bool:
         return True
@@ -97,19 +104,26 @@ class Stream(io.RawIOBase):
             return b""
         try:
             data = self._read_more(min(size, _READ_BYTES) if self._origin else size)
-        except EOFError:
-            self._failure = "cut off: the compressed data ends early"
-            return b""
         except Exception as error:  # each decompressor and client has its own kinds
-            self._failure = str(error) if isinstance(error, FlowwardenError) else f"damaged: {error}"
+            self._failure = _as_unreadable(error)
             return b""
         self.bytes_read += len(data)
         if self.bytes_read > EXPANSION_ALLOWANCE_BYTES + MAX_EXPANSION * self._stored_bytes():
-            self._failure = f"expands more than {MAX_EXPANSION} times, which is the limit; unpack it first"
+            self._failure = UnreadableError(_BOMB)
         return data
 
     def _stored_bytes(self) -> int:
         return self._origin._stored_bytes() if self._origin else self.bytes_read
+
+
+def _as_unreadable(error: Exception) -> UnreadableError:
+    if isinstance(error, UnreadableError):
+        return error
+    if isinstance(error, EOFError):
+        return UnreadableError("cut off: the compressed data ends early")
+    if isinstance(error, OSError) and error.strerror:
+        return InaccessibleError(f"cannot be read further: {error.strerror}")
+    return UnreadableError(str(error) if isinstance(error, FlowwardenError) else f"damaged: {error}")
 
 
 def stream_of(pieces: Iterable[bytes], origin: Stream) -> Stream:
@@ -161,8 +175,10 @@ def opened(source: Source) -> Iterator[tuple[IO[bytes], Stream]]:
     with ExitStack() as stack:
         try:
             file = stack.enter_context(source.open())
-        except (OSError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-            raise UnreadableError(f"cannot be opened: {getattr(error, 'strerror', None) or error}") from error
+        except OSError as error:
+            raise InaccessibleError(f"cannot be opened: {error.strerror or error}") from error
+        except (RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            raise UnreadableError(f"cannot be opened: {error}") from error
         stored = Stream(file.read)
         if isinstance(file, io.BufferedReader):
             stored.readinto_directly = file.readinto1
@@ -177,7 +193,7 @@ def archive_members(source: Source, file: IO[bytes]) -> Iterator[Source]:
     members = sorted(archive.infolist(), key=lambda member: member.filename)
     unpacked, packed = sum(m.file_size for m in members), file.seek(0, os.SEEK_END)
     if unpacked > EXPANSION_ALLOWANCE_BYTES + MAX_EXPANSION * packed:
-        raise UnreadableError(f"expands more than {MAX_EXPANSION} times, which is the limit; unpack it first")
+        raise UnreadableError(_BOMB)
     if any(member.filename == "[Content_Types].xml" for member in members):
         raise UnreadableError("an Office document; save the sheet as CSV")
     for member in members:
@@ -191,24 +207,65 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "_"))
 
 
+def shown_name(name: str | Path) -> str:
+    """A file's name as valid text. Bytes that are not UTF-8 are spelled as escapes."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
 def local_sources(name: str) -> list[Source]:
     if name == "-":
         return [Source("standard input", lambda: os.fdopen(os.dup(sys.stdin.fileno()), "rb"), reopens=False)]
     path = Path(name)
-    if path.exists() and not path.is_dir():
-        return [_file_source(path, discovered=False)]
-    matches = [path] if path.is_dir() else sorted(map(Path, glob.glob(name, recursive=True)))  # noqa: PTH207
+    if _kind_of(path) not in (_MISSING, stat.S_IFDIR):
+        return [file_source(path, discovered=False)]
+    matches = [path] if _kind_of(path) == stat.S_IFDIR else glob_matches(name)
     if not matches:
-        raise FlowwardenError(f"{name}: no such file or folder")
-    files = [file for match in matches for file in (walk(match, set()) if match.is_dir() else [match])]
-    if not files:
-        raise FlowwardenError(f"{name}: holds no files")
-    return [_file_source(file, discovered=True) for file in dict.fromkeys(files)]
+        raise FlowwardenError(f"{shown_name(name)}: no such file or folder")
+    if not (files := files_under(matches)):
+        raise FlowwardenError(f"{shown_name(name)}: holds no files")
+    return [file_source(file, discovered=True) for file in files]
 
 
-def _file_source(path: Path, discovered: bool) -> Source:
-    whole, size_bytes = path.absolute(), path.stat().st_size if (is_file := path.is_file()) else 0
-    return Source(str(path), lambda: whole.open("rb"), discovered, reopens=is_file, size_bytes=size_bytes)
+def _kind_of(path: Path) -> int:
+    """What may not be looked at counts as a file: opening it fails too, and that is reported."""
+    try:
+        return stat.S_IFMT(path.stat().st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        return _MISSING
+    except OSError:
+        return stat.S_IFREG
+
+
+def glob_matches(pattern: str) -> list[Path]:
+    """With the folders on the way that may not be entered, which `glob` passes over in silence."""
+    above = [str(folder) for folder in Path(pattern).parents if glob.has_magic(str(folder))]
+    folders = [Path(name) for level in above for name in glob.glob(f"{level}/", recursive=True)]  # noqa: PTH207
+    return sorted([*map(Path, glob.glob(pattern, recursive=True)), *filter(_cannot_be_listed, folders)])  # noqa: PTH207
+
+
+def _cannot_be_listed(folder: Path) -> bool:
+    try:
+        os.scandir(folder).close()
+    except OSError:
+        return True
+    return False
+
+
+def files_under(paths: Iterable[Path]) -> list[Path]:
+    found = (file for path in paths for file in (walk(path, set()) if _kind_of(path) == stat.S_IFDIR else [path]))
+    return list(dict.fromkeys(found))
+
+
+def opener(path: Path) -> Callable[[], IO[bytes]]:
+    return lambda: path.open("rb")
+
+
+def file_source(path: Path, discovered: bool) -> Source:
+    whole, is_file, size_bytes = path.absolute(), False, 0
+    with suppress(OSError):
+        status = path.stat()
+        is_file, size_bytes = stat.S_ISREG(status.st_mode), status.st_size
+    return Source(shown_name(path), opener(whole), discovered, is_file, size_bytes=size_bytes, path=whole)
 
 
 def walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
@@ -221,7 +278,7 @@ def walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
         yield folder  # opening it fails too, and that is reported
         return
     for entry in entries:
-        if entry.is_dir():
+        if (kind := _kind_of(entry)) == stat.S_IFDIR:
             yield from walk(entry, visited)
-        elif entry.is_file() or not entry.exists():
+        elif kind in (stat.S_IFREG, _MISSING):
             yield entry

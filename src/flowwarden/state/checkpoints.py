@@ -2,7 +2,8 @@
 
 import io
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import polars as pl
@@ -11,10 +12,52 @@ from flowwarden.flows.addresses import ADDRESS, literal
 from flowwarden.state.database import State
 
 _HIGH, _LOW = " high", " low"
+_NOTE_TYPES: dict[str, Any] = {"sensor": dict, "counts": dict, "clock_us": int, "learned_until_hour": int | None}
 
 
-def positions(state: State) -> dict[str, Any]:
-    return {name: json.loads(position) for name, position in state.rows("SELECT name, position FROM positions")}
+def positions(state: State, is_sound: Callable[[str, Any], bool]) -> tuple[dict[str, Any], list[str]]:
+    """The sound ones, and the names of the others."""
+    sound, damaged = {}, []
+    for name, text in state.rows("SELECT name, CAST(position AS BLOB) FROM positions"):
+        value = _parsed(text)
+        if value is not None and is_sound(name, value):
+            sound[name] = value
+        else:
+            damaged.append(name)
+    return sound, damaged
+
+
+def _parsed(text: bytes, damaged: Any = None) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return damaged
+
+
+def discard_damaged_notes(state: State) -> list[str]:
+    """Only among those that watch can do without. Returns their names."""
+    discarded = []
+    for name, text in state.rows("SELECT name, CAST(value AS BLOB) FROM notes"):
+        if name in _NOTE_TYPES and not isinstance(_parsed(text, damaged=text), _NOTE_TYPES[name]):
+            state.rows("DELETE FROM notes WHERE name = ?", name)
+            discarded.append(name)
+    return discarded
+
+
+def discard_damaged_frames(state: State) -> Counter[str]:
+    """Returns how many pieces each table lost."""
+    lost: Counter[str] = Counter()
+    for number, name in state.rows("SELECT id, name FROM frames"):
+        try:
+            _load(state, number)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+            state.rows("DELETE FROM frames WHERE id = ?", number)
+            lost[name] += 1
+    return lost
+
+
+def discard_frames(state: State) -> None:
+    state.rows("DELETE FROM frames")
 
 
 def save_positions(state: State, changed: Mapping[str, Any]) -> None:
@@ -31,11 +74,12 @@ def frame_names(state: State) -> list[str]:
 
 
 def load_frames(state: State, name: str) -> list[pl.DataFrame]:
-    frames = []
-    for (number,) in state.rows("SELECT id FROM frames WHERE name = ? ORDER BY id", name):
-        frame = pl.read_parquet(state.value("SELECT parquet FROM frames WHERE id = ?", number))
-        frames.append(frame.select(_whole(name) for name in frame.columns if not name.endswith(_LOW)))
-    return frames
+    return [_load(state, number) for (number,) in state.rows("SELECT id FROM frames WHERE name = ? ORDER BY id", name)]
+
+
+def _load(state: State, number: int) -> pl.DataFrame:
+    frame = pl.read_parquet(state.value("SELECT CAST(parquet AS BLOB) FROM frames WHERE id = ?", number))
+    return frame.select(_whole(name) for name in frame.columns if not name.endswith(_LOW))
 
 
 def _whole(name: str) -> pl.Expr:

@@ -1,9 +1,12 @@
 """How the sensor is doing: what it last said of itself, and what the state shows."""
 
+import fcntl
 import shutil
+from contextlib import AbstractContextManager
 from typing import Any
 
 from flowwarden.findings.finding import Severity
+from flowwarden.findings.wording import duration
 from flowwarden.flows.tally import DROPPED
 from flowwarden.state import outbox
 from flowwarden.state.database import State
@@ -11,13 +14,53 @@ from flowwarden.state.findings import CURRENT
 
 SILENT_AFTER_S = 60
 _LEAST_FREE_BYTES = 2**22
+_ALIVE = "alive"
+# The pauses between the latest runs of --once show its timer's period. Until there are enough, it may be a day.
+_KEPT_PAUSES, _ASSUMED_PAUSE_S = 10, 86400
+
+
+def alive(state: State) -> AbstractContextManager[None]:
+    """Held by a running watch. The kernel lets go of it however the process ends."""
+    return state.lock(_ALIVE)
+
+
+def _has_died(state: State) -> bool:
+    try:
+        with (state.folder / f".{_ALIVE}.lock").open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            # Asked again under the lock, since watch may have ended properly a moment ago.
+            return state.note("sensor", {}).get("mode") == "watching"
+    except OSError:
+        return False
+
+
+def pauses_so_far(state: State, now_s: float) -> list[float]:
+    """For the sensor's note of a run of --once that begins now."""
+    last = state.note("sensor", {})
+    if "pauses_s" not in last:
+        return [_ASSUMED_PAUSE_S]
+    return [*last["pauses_s"], round(now_s - last["updated_s"])][-_KEPT_PAUSES:]
+
+
+def _not_running(state: State, now_s: float, sensor: dict[str, Any]) -> str | None:
+    """One run of detect is complete in itself, so its age is no problem."""
+    mode, silent_s = sensor.get("mode"), now_s - sensor.get("updated_s", now_s)
+    if mode == "stopped":
+        return "watch has stopped"
+    if mode == "watching" and _has_died(state):
+        return "watch is down: it was killed, or crashed"
+    if mode == "watching" and silent_s > SILENT_AFTER_S:
+        return f"watch has stored nothing for {silent_s:,.0f} s: it is down or stuck"
+    if mode == "once" and silent_s > 2 * max(sensor["pauses_s"]) + SILENT_AFTER_S:
+        return f"watch --once has not run for {duration(silent_s)}, which is longer than usual"
+    return None
 
 
 def problems_of(state: State, now_s: float, sensor: dict[str, Any] | None = None) -> list[str]:
     sensor = sensor or state.note("sensor", {})
-    problems, silent_s = list(sensor.get("problems", [])), now_s - sensor.get("updated_s", now_s)
-    if sensor.get("mode") == "watching" and silent_s > SILENT_AFTER_S:
-        problems.append(f"watch has stored nothing for {silent_s:,.0f} s: it is down or stuck")
+    problems = list(sensor.get("problems", []))
+    if absence := _not_running(state, now_s, sensor):
+        problems.insert(0, absence)
     if shutil.disk_usage(state.folder).free < _LEAST_FREE_BYTES:
         problems.append("the disk that holds the state is full")
     if failed := state.value("SELECT count(*) FROM blocks WHERE expires_s > ? AND status = 'failed'", now_s):

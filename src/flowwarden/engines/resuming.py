@@ -1,0 +1,65 @@
+"""Going on from the last checkpoint. What is damaged in it is dropped and told, and findings and verdicts stay."""
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from flowwarden.config import Config
+from flowwarden.engines.learner import Learner
+from flowwarden.engines.live import LiveAnalysis
+from flowwarden.errors import FlowwardenError
+from flowwarden.feeds.progress import is_sound
+from flowwarden.flows.tally import Tally
+from flowwarden.state import checkpoints
+from flowwarden.state.database import State
+
+_log = logging.getLogger("flowwarden")
+
+
+def earlier_counts(state: State) -> Tally:
+    """Call it first: it also clears the notes that cannot be read."""
+    for name in checkpoints.discard_damaged_notes(state):
+        _tell(state, f"its note {name!r} begins anew")
+    try:
+        return Tally.of(state.note("counts", {}))
+    except (TypeError, AttributeError):
+        _tell(state, "the counts of what was read begin anew")
+        return Tally()
+
+
+def learner(state: State, learning_hours: float) -> Learner:
+    try:
+        return Learner(state.folder, learning_hours, state.note("learned_until_hour"))
+    except FlowwardenError as error:
+        _tell(state, f"the baseline is learned anew ({error})")
+        return Learner(state.folder, learning_hours, None)
+
+
+def analysis(state: State, config: Config, models: Sequence[Any], learner: Learner, tally: Tally) -> LiveAnalysis:
+    for name, pieces in checkpoints.discard_damaged_frames(state).items():
+        _tell(state, f"{pieces:,} of the stored pieces of {name!r} are lost, and that traffic is no longer judged")
+    resumed = LiveAnalysis(config, models, learner, tally)
+    try:
+        resumed.restore(state, time.time())
+        resumed.windows.settled()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        checkpoints.discard_frames(state)
+        _tell(state, "its tables do not fit together, so earlier traffic is no longer judged")
+        return LiveAnalysis(config, models, learner, tally)
+    return resumed
+
+
+def positions(state: State) -> dict[str, Any]:
+    sound, damaged = checkpoints.positions(state, is_sound)
+    if damaged:
+        checkpoints.save_positions(state, dict.fromkeys(damaged))
+        _tell(state, f"{len(damaged):,} of the input positions are lost, so those files may be read again")
+    return sound
+
+
+def _tell(state: State, loss: str) -> None:
+    _log.info(f"The checkpoint was damaged: {loss}. Findings and verdicts are kept.")
+    state.audit(time.time(), "watch", "dropped", "a damaged checkpoint", loss)
