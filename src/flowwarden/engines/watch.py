@@ -30,7 +30,7 @@ from flowwarden.state import checkpoints
 from flowwarden.state.blocks import blocks_where
 from flowwarden.state.database import State, StateError
 from flowwarden.state.findings import News, store_findings
-from flowwarden.state.health import alive, health, pauses_so_far
+from flowwarden.state.health import alive, health, note_failed_start, pauses_so_far
 from flowwarden.state.suppressions import set_configured
 
 _WAIT_S, _QUEUED_DELIVERIES, _HEARTBEAT_S, _LAST_CHORES_S = 0.1, 2, 5, 15
@@ -84,7 +84,11 @@ def watch(
         stack.enter_context(database.lock("watch", "another watch is running on this state"))
         stack.enter_context(alive(database))
         loop = _Loop(database, settings, [open_model(model) for model in models], on_news, stopping or Event())
-        loop.open_feeds(list(dict.fromkeys(names)), once)
+        try:
+            loop.open_feeds(list(dict.fromkeys(names)), once)
+        except FlowwardenError as error:
+            note_failed_start(database, str(error))
+            raise
         if metrics:
             stack.enter_context(serving_health(metrics, loop.health))
         loop.run(enforce)

@@ -15,6 +15,7 @@ NO_TRAFFIC = {
     OUTSIDE_RANGE,
     "NODATA records: a silent interface",
     "NODATA or SKIPDATA records",
+    "SKIPDATA records: AWS lost flows there, so visibility is incomplete",
     "CloudWatch control messages",
 }
 # And those that say nothing of what the input is. Any other reason means that a record is no flow.

@@ -10,7 +10,10 @@ def account(tally: Tally) -> list[str]:
     files = ", ".join(counted(count, f"{name} file") for name, count in tally.files.most_common())
     amounts = [counted(count, noun) for noun, count in [("packet", tally.packets), ("record", tally.records)] if count]
     held = f"{' and '.join(amounts)}, {counted(tally.flows, 'flow')}" if amounts else "valid, but there are no records"
-    lines = [f"Read {files}: {held}."]
+    if files:
+        lines = [f"Read {files}: {held}."]
+    else:
+        lines = [f"Read {held}." if amounts else "Read no records."]
     for verb, counts in [("Skipped", tally.skipped), ("Repaired", tally.repaired)]:
         lines += [f"{verb} {count:,}: {reason}." for reason, count in counts.most_common() if count]
     by_cause: dict[str, list[str]] = {}

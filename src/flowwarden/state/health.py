@@ -42,6 +42,11 @@ def pauses_so_far(state: State, now_s: float) -> list[float]:
     return [*last["pauses_s"], round(now_s - last["updated_s"])][-_KEPT_PAUSES:]
 
 
+def note_failed_start(state: State, cause: str) -> None:
+    """Or a timer whose source has gone would look as well as its last good run."""
+    state.set_note("sensor", state.note("sensor", {}) | {"problems": [f"watch could not start: {cause}"]})
+
+
 def _not_running(state: State, now_s: float, sensor: dict[str, Any]) -> str | None:
     """One run of detect is complete in itself, so its age is no problem."""
     mode, silent_s = sensor.get("mode"), now_s - sensor.get("updated_s", now_s)
