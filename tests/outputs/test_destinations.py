@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import time
 from dataclasses import replace
@@ -92,3 +93,61 @@ def test_detect_with_state_sends_each_finding_once(command, receiver, tmp_path, 
     for _ in range(2):
         assert command("detect", log, "--state", tmp_path / "state", "--config", config).status == 0
     assert [body["kind"] for body in receiver.bodies] == ["brute_force"]
+
+
+def about(finding, **resource):
+    return replace(finding, evidence=finding.evidence | {"resource": resource})
+
+
+@pytest.mark.parametrize(
+    ("resource", "expected"),
+    [
+        (
+            {"account_id": "111122223333", "instance_id": "i-0abc", "region": "eu-west-1"},
+            ("AwsEc2Instance", "arn:aws:ec2:eu-west-1:111122223333:instance/i-0abc", "eu-west-1"),
+        ),
+        (
+            {"account_id": "111122223333", "vpc_id": "vpc-0abc", "region": "cn-north-1"},
+            ("AwsEc2Vpc", "arn:aws-cn:ec2:cn-north-1:111122223333:vpc/vpc-0abc", "cn-north-1"),
+        ),
+        (
+            {"account_id": "unknown", "instance_id": "i-0abc"},
+            ("AwsEc2Instance", "arn:aws:ec2:us-east-1:123456789012:instance/i-0abc", "us-east-1"),
+        ),
+        ({"account_id": "shop-prod", "vpc_id": "vpc-1"}, ("Other", "shop-prod/vpc/vpc-1", None)),
+        ({"instance_id": "web-1"}, ("Other", "instance/web-1", None)),
+    ],
+)
+def test_security_hub_resources_are_where_the_log_says(state, aws, findings, resource, expected):
+    hub, sent = SecurityHub(), []
+    hub.client.meta.events.register("provide-client-params", lambda params, **call: sent.extend(params["Findings"]))
+    assert send(state, hub, [about(findings[0], **resource)])["healthy"]
+    assert [(one["Type"], one["Id"], one.get("Region")) for one in sent[0]["Resources"]] == [expected]
+    assert ":securityhub:us-east-1:" in sent[0]["ProductArn"]
+
+
+def test_a_region_is_no_ocsf_resource(findings):
+    event = as_ocsf(about(findings[0], instance_id="i-0abc", region="eu-west-1"), 0)
+    assert event["resources"] == [{"uid": "i-0abc", "type": "instance"}]
+
+
+@pytest.mark.parametrize(("kind", "end"), [(socket.SOCK_DGRAM, b""), (socket.SOCK_STREAM, b"\0")])
+def test_a_local_syslog_socket_gets_what_the_c_library_would_write(state, findings, tmp_path, kind, end):
+    with socket.socket(socket.AF_UNIX, kind) as server:
+        server.bind(path := str(tmp_path / "log"))
+        server.settimeout(5)
+        if kind == socket.SOCK_STREAM:
+            server.listen()
+        assert send(state, Syslog(host=path), findings[:1])["healthy"]
+        with server.accept()[0] if kind == socket.SOCK_STREAM else server as peer:
+            message = peer.recv(4096)
+    parts = re.fullmatch(rb"<27>Sep  [89] \d\d:\d\d:40 flowwarden\[\d+\]: (\{.*\})" + end, message)
+    assert json.loads(parts[1])["id"] == findings[0].id
+
+
+def test_a_udp_port_where_nothing_listens_keeps_even_a_single_alert(state, findings):
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        syslog = Syslog(host="127.0.0.1", port=server.getsockname()[1])
+        assert send(state, syslog, findings[:1])["healthy"] and server.recv(4096).startswith(b"<27>1 ")
+    assert "refused" in send(state, syslog, findings[:1])["problems"][0]

@@ -52,7 +52,9 @@ def as_ocsf(finding: Finding, now_s: float, is_new: bool = True) -> dict[str, An
                 "connection_info": {"direction_id": _DIRECTIONS.get(evidence.get("direction", ""), 0)},
             }
         ],
-        "resources": [{"uid": value, "type": name.removesuffix("_id")} for name, value in resource.items()],
+        "resources": [
+            {"uid": value, "type": name.removesuffix("_id")} for name, value in resource.items() if name.endswith("_id")
+        ],
     }
     return _without_unknowns(event) | {"unmapped": {"evidence": evidence}}
 

@@ -1,20 +1,21 @@
 """AWS Security Hub, in its finding format (ASFF)."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from flowwarden.aws import aws_client, aws_errors
-from flowwarden.findings.finding import iso_time
-from flowwarden.outputs.destinations.destination import Destination
+from flowwarden.aws import aws_client, aws_errors, error_code
+from flowwarden.findings.finding import Finding, iso_time
+from flowwarden.outputs.destinations.destination import Destination, RateLimitedError
 
 if TYPE_CHECKING:
     from flowwarden.state.findings import News
 
-_TITLE_LENGTH, _DESCRIPTION_LENGTH, _FIELD_LENGTH = 256, 1024, 2048
+_TITLE_LENGTH, _DESCRIPTION_LENGTH, _FIELD_LENGTH, _ID_LENGTH = 256, 1024, 2048, 512
 _TYPES = {
     "port_scan": "TTPs/Discovery",
     "host_sweep": "TTPs/Discovery",
@@ -23,11 +24,16 @@ _TYPES = {
     "beacon": "TTPs/Command and Control",
     "exfiltration": "Effects/Data Exfiltration",
 }
+# The type, its word in an ARN, and how AWS spells such an id. Other clouds' logs fill the same fields with names.
 _RESOURCE_TYPES = {
-    "instance_id": ("AwsEc2Instance", "instance"),
-    "interface_id": ("AwsEc2NetworkInterface", "network-interface"),
-    "vpc_id": ("AwsEc2Vpc", "vpc"),
+    "instance_id": ("AwsEc2Instance", "instance", "i-[0-9a-f]+"),
+    "interface_id": ("AwsEc2NetworkInterface", "network-interface", "eni-[0-9a-f]+"),
+    "vpc_id": ("AwsEc2Vpc", "vpc", "vpc-[0-9a-f]+"),
 }
+# A log may give "unknown" as the owner of an interface that an AWS service made.
+_AWS_ACCOUNT, _AWS_REGION = r"[0-9]{12}|unknown", r"[a-z]+(-[a-z]+)+-[0-9]+"
+_PARTITIONS = {"cn-": "aws-cn", "us-gov-": "aws-us-gov"}
+_THROTTLING = ("TooManyRequestsException", "LimitExceededException", "ThrottlingException")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +59,12 @@ class SecurityHub(Destination):
 
     def send(self, batch: Sequence["News"]) -> dict[int, str]:
         with aws_errors("Security Hub", OSError):
-            reply = self.client.batch_import_findings(Findings=[self._as_asff(news) for news in batch])
+            try:
+                reply = self.client.batch_import_findings(Findings=[self._as_asff(news) for news in batch])
+            except self.client.exceptions.ClientError as error:
+                if error_code(error) in _THROTTLING:
+                    raise RateLimitedError(f"Security Hub: {error_code(error)}") from error
+                raise
         # A call that succeeds may still have refused some.
         errors = {
             entry["Id"]: f"{entry['ErrorCode']}: {entry['ErrorMessage']}" for entry in reply.get("FailedFindings", [])
@@ -62,13 +73,7 @@ class SecurityHub(Destination):
 
     def _as_asff(self, news: "News") -> dict[str, Any]:
         finding, region = news.finding, self.client.meta.region_name
-        (partition, account), ids = self._partition_and_account, finding.evidence.get("resource", {})
-        place = f"arn:{partition}:ec2:{region}:{ids.get('account_id', account)}"
-        resources = [
-            {"Type": kind, "Id": f"{place}:{word}/{ids[name]}"[:512]}
-            for name, (kind, word) in _RESOURCE_TYPES.items()
-            if name in ids
-        ]
+        partition, account = self._partition_and_account
         provider = {
             "Severity": {"Label": finding.severity.upper()},
             "Types": [_TYPES.get(finding.kind, "Unusual Behaviors/Network Flow")],
@@ -87,10 +92,28 @@ class SecurityHub(Destination):
             **{name: iso_time(time) for name, time in times.items() if time},
             "Title": finding.title[:_TITLE_LENGTH],
             "Description": finding.summary[:_DESCRIPTION_LENGTH],
-            "Resources": resources or [{"Type": "Other", "Id": finding.local_host or finding.target or "network"}],
+            "Resources": self._resources(finding),
             **provider,
             "FindingProviderFields": provider,
             "ProductFields": {
                 f"flowwarden/{name}": str(value)[:_FIELD_LENGTH] for name, value in details.items() if value
             },
         }
+
+    def _resources(self, finding: Finding) -> list[dict[str, str]]:
+        """The hub's own account and region stand in only where an AWS log does not give them."""
+        ids, (partition, account) = finding.evidence.get("resource", {}), self._partition_and_account
+        owner, region = ids.get("account_id", account), ids.get("region", self.client.meta.region_name)
+        is_aws = re.fullmatch(_AWS_ACCOUNT, owner) and re.fullmatch(_AWS_REGION, region)
+        partition = next((name for prefix, name in _PARTITIONS.items() if region.startswith(prefix)), partition)
+        place, resources = f"arn:{partition}:ec2:{region}:{account if owner == 'unknown' else owner}", []
+        for name, (kind, word, spelling) in _RESOURCE_TYPES.items():
+            if name not in ids:
+                continue
+            if is_aws and re.fullmatch(spelling, ids[name]):
+                arn = f"{place}:{word}/{ids[name]}"
+                resources.append({"Type": kind, "Id": arn[:_ID_LENGTH], "Partition": partition, "Region": region})
+            else:
+                path = "/".join(filter(None, [ids.get("account_id"), word, ids[name]]))
+                resources.append({"Type": "Other", "Id": path[:_ID_LENGTH]})
+        return resources or [{"Type": "Other", "Id": finding.local_host or finding.target or "network"}]
