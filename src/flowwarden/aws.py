@@ -22,10 +22,11 @@ def aws_client(service: str, endpoint: str | None = None, region: str | None = N
 @contextmanager
 def aws_errors(place: str, kind: type[Exception] = FlowwardenError) -> Iterator[None]:
     from botocore.exceptions import BotoCoreError, ClientError
+    from botocore.parsers import ResponseParserError
 
     try:
         yield
-    except (BotoCoreError, ClientError) as error:
+    except (BotoCoreError, ClientError, ResponseParserError) as error:
         raise kind(f"{place}: {str(error).splitlines()[0]}") from error
 
 

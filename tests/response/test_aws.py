@@ -1,5 +1,6 @@
 import json
 import time
+from ipaddress import ip_address, ip_network
 
 import pytest
 from botocore.awsrequest import AWSResponse
@@ -142,3 +143,58 @@ def test_removing_needs_no_configuration(aws, acl, command, tmp_path):
     assert json.loads(command("blocks", "list", "--state", tmp_path, "--format", "json").out)["status"] == "applied"
     assert command("blocks", "remove", "203.0.113.1", "--state", tmp_path).status == 0
     assert denied(aws, acl) == {"192.0.2.9/32"}
+
+
+def allow(aws, acl, number, cidr):
+    aws("ec2").create_network_acl_entry(
+        NetworkAclId=acl, RuleNumber=number, Protocol="-1", RuleAction="allow", Egress=False, CidrBlock=cidr
+    )
+
+
+def action_on(aws, acl, address):
+    entries = aws("ec2").describe_network_acls(NetworkAclIds=[acl])["NetworkAcls"][0]["Entries"]
+    matching = [e for e in entries if not e["Egress"] and ip_address(address) in ip_network(e["CidrBlock"])]
+    return min(matching, key=lambda entry: entry["RuleNumber"])["RuleAction"]
+
+
+@pytest.mark.parametrize("allowed", ["203.0.0.0/16", "203.0.113.1/32"])
+def test_a_block_behind_a_narrow_allow_rule_fails_with_the_cause_and_takes_no_slot(aws, acl, state, allowed):
+    allow(aws, acl, 10, allowed)
+    responder = Responder(state, Response(aws_nacl=AwsNacl(id=acl, first_rule=20, slots=1)), [], "aws-nacl")
+    block(responder, state, "203.0.113.0/28", 2)
+    block(responder, state, "198.51.100.1", 1)
+    assert statuses(state) == {"203.0.113.0/28": "failed", "198.51.100.1": "applied"}
+    assert f"rule 10 allows {allowed}" in responder.failures["203.0.113.0/28"]
+
+
+def test_blocks_move_so_that_each_comes_before_the_allow_rules_that_cover_it(aws, acl, state):
+    responder = Responder(state, Response(aws_nacl=AwsNacl(id=acl, first_rule=10, slots=6)), [], "aws-nacl")
+    allow(aws, acl, 11, "203.0.0.0/16")
+    block(responder, state, "198.51.100.1", 3, 900)
+    block(responder, state, "203.0.113.1", 2, 900)
+    block(responder, state, "203.0.113.2", 1, 900)
+    assert statuses(state) == {"198.51.100.1": "applied", "203.0.113.1": "applied", "203.0.113.2": "failed"}
+    assert [action_on(aws, acl, address) for address in ("198.51.100.1", "203.0.113.1")] == ["deny", "deny"]
+    allow(aws, acl, 5, "198.51.100.0/24")
+    responder.reconcile(NOW_S + 61)
+    assert statuses(state)["198.51.100.1"] == "failed"
+
+
+def test_every_listing_asks_for_pages_of_an_allowed_size(acl):
+    sizes = {}
+
+    def note(params, model, **call):
+        bounds = model.input_shape.members["MaxResults"].metadata
+        sizes[model.name] = bounds["min"] <= params.get("MaxResults", 0) <= bounds["max"]
+
+    (enforcer := AwsNacl(id=acl)).ec2.meta.events.register("provide-client-params", note)
+    enforcer.protected()
+    assert list(sizes.values()) == [True] * 3
+
+
+def test_a_reply_that_is_not_from_aws_is_one_line(acl, monkeypatch):
+    monkeypatch.setattr("botocore.endpoint.time.sleep", lambda seconds: None)
+    reply = AWSResponse("", 403, {}, Body(b"<!doctype html>A proxy says no"))
+    (enforcer := AwsNacl(id=acl)).ec2.meta.events.register("before-send", lambda **_: reply)
+    with pytest.raises(FlowwardenError, match="Unable to parse"):
+        enforcer.prepare()

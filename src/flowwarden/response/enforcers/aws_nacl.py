@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from ipaddress import ip_network
 from typing import TYPE_CHECKING, Any
 
 from flowwarden.aws import aws_errors, error_code
@@ -46,29 +47,29 @@ class AwsNacl(AwsEnforcer):
             ours = {rule["RuleNumber"]: _cidr(rule) for rule in rules if _entry(rule) in ledger.entries}
             foreign = {rule["RuleNumber"] for rule in rules} - ours.keys()
             numbers = [number for number in self._usable_numbers(rules) if number not in foreign]
+            places, failures = _placed(ranked, numbers, rules, ours)
             for number, network in list(ours.items()):
-                if network not in ranked[: len(numbers)] or number not in numbers:
+                if places.get(network) != number:
                     self._delete(number, ours, ledger)
-            failures = dict.fromkeys(ranked[len(numbers) :], _NO_SLOT)
-            for network in ranked[: len(numbers)]:
-                if network not in ours.values() and (
-                    cause := self._make_room_and_add(network, numbers, ranked, ours, ledger)
-                ):
+            for network in ranked:
+                if network not in places or network in ours.values():
+                    continue
+                if cause := self._make_room_and_add(network, places[network], ranked, ours, ledger):
                     failures[network] = cause
         return failures
 
     def _make_room_and_add(
-        self, network: str, numbers: list[int], ranked: list[str], ours: dict[int, str], ledger: Ledger
+        self, network: str, number: int, ranked: list[str], ours: dict[int, str], ledger: Ledger
     ) -> str | None:
         """Other rules share the quota, so it can be reached while our range has room."""
-        cause = self._add(network, min(set(numbers) - ours.keys()), ours, ledger)
+        cause = self._add(network, number, ours, ledger)
         milder = [
             n
             for n, held in ours.items()
             if ranked.index(held) > ranked.index(network) and (":" in held) == (":" in network)
         ]
         if cause == _NO_SLOT and milder:
-            self._delete(number := max(milder, key=lambda n: ranked.index(ours[n])), ours, ledger)
+            self._delete(max(milder, key=lambda n: ranked.index(ours[n])), ours, ledger)
             return self._add(network, number, ours, ledger)
         return cause
 
@@ -101,6 +102,7 @@ class AwsNacl(AwsEnforcer):
 
     def _inbound_rules(self) -> list[dict[str, Any]]:
         """An ACL is stateless, so denying one direction cuts a connection."""
+        # One ACL by its id needs no pages.
         acls = self.ec2.describe_network_acls(NetworkAclIds=[self.id])["NetworkAcls"]
         return [rule for acl in acls for rule in acl["Entries"] if not rule["Egress"]]
 
@@ -108,6 +110,41 @@ class AwsNacl(AwsEnforcer):
         """The lowest match wins, so a deny above an allow might do nothing."""
         allows = [rule["RuleNumber"] for rule in rules if rule["RuleAction"] == "allow" and _cidr(rule).endswith("/0")]
         return range(self.first_rule, min([self.first_rule + self.slots, *allows]))
+
+
+def _placed(
+    ranked: list[str], numbers: list[int], rules: list[dict[str, Any]], ours: dict[int, str]
+) -> tuple[dict[str, int], dict[str, str]]:
+    """A rule number for each network that can have one, worst first, and the cause for each that cannot.
+
+    A deny must come before every allow rule that covers any part of its network, on any port.
+    """
+    allows = {
+        rule["RuleNumber"]: ip_network(_cidr(rule), strict=False) for rule in rules if rule["RuleAction"] == "allow"
+    }
+    # For each network that gets a place, the numbers that would do. Each such list is a beginning of `numbers`.
+    choices: dict[str, list[int]] = {}
+    failures = {}
+    for network in ranked:
+        if len(choices) == len(numbers):
+            failures[network] = _NO_SLOT
+            continue
+        first_allow = min((n for n, allowed in allows.items() if allowed.overlaps(ip_network(network))), default=None)
+        early = [number for number in numbers if first_allow is None or number < first_allow]
+        sizes = sorted(map(len, [*choices.values(), early]))
+        if first_allow is None or all(size >= needed for needed, size in enumerate(sizes, 1)):
+            choices[network] = early
+        else:
+            failures[network] = (
+                f"rule {first_allow} allows {allows[first_allow]}, and no slot is free before it; "
+                "give that rule a higher number"
+            )
+    places: dict[str, int] = {}
+    # Those with the least choice go first. A rule stays where it is if it can, and else takes a vacant number.
+    for network in sorted(choices, key=lambda one: len(choices[one])):
+        free = [number for number in choices[network] if number not in places.values()]
+        places[network] = min(free, key=lambda number: (ours.get(number) != network, ours.get(number) in choices))
+    return places, failures
 
 
 def _cidr(rule: dict[str, Any]) -> str:

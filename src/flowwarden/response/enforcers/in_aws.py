@@ -10,6 +10,8 @@ from flowwarden.aws import aws_client, aws_errors
 from flowwarden.response.enforcers.enforcer import Enforcer
 
 _RESERVED_PLACES = (0, 1, 2, 3, -1)
+# The most that each of these calls allows. Without MaxResults, EC2 tries to answer in one page, and fails on large accounts.
+_PAGE_SIZE = 1000
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class AwsEnforcer(Enforcer):
         return found
 
     def _every(self, call: str, key: str) -> Iterator[dict[str, Any]]:
-        return (entry for page in self.ec2.get_paginator(call).paginate() for entry in page[key])
+        pages = self.ec2.get_paginator(call).paginate(PaginationConfig={"PageSize": _PAGE_SIZE})
+        return (entry for page in pages for entry in page[key])
 
 
 def _addresses(description: Any) -> Iterator[str]:

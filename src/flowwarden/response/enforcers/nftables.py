@@ -65,16 +65,24 @@ class Nftables(Enforcer):
             lines.append(f"chain {hook} {{ type filter hook {hook} priority {_PRIORITY}; {rules} }}")
         return "\n".join([*lines, "}\n"])
 
-    def _holds(self, sets: Sets) -> bool:
+    def held(self) -> list[str]:
+        try:
+            sets = _sets_in(self._listing())
+        except FlowwardenError:
+            return []
+        return sorted({str(ipaddress.ip_network(key)) for name in _SETS for key in sets.get(name, {})})
+
+    def _listing(self) -> list[dict[str, Any]]:
+        """Empty if there is no such table."""
         tables = json.loads(_nft("--json", "list", "tables", "inet"))["nftables"]
         if not any(entry.get("table", {}).get("name") == self.table for entry in tables):
+            return []
+        return json.loads(_nft("--json", "list", "table", "inet", self.table))["nftables"]
+
+    def _holds(self, sets: Sets) -> bool:
+        if not (entries := self._listing()):
             return not any(sets.values())
-        entries = json.loads(_nft("--json", "list", "table", "inet", self.table))["nftables"]
-        held = {
-            entry["set"]["name"]: dict(map(_element, entry["set"].get("elem", [])))
-            for entry in entries
-            if "set" in entry
-        }
+        held = _sets_in(entries)
         if held.keys() != sets.keys() or sum("rule" in entry for entry in entries) != len(_SETS) * len(_CHAINS):
             return False
         # An entry in its last second may be gone already.
@@ -96,11 +104,22 @@ def _as_sets(wanted: Sequence["Block"], now_s: float) -> Sets:
     return sets
 
 
-def _element(entry: Any) -> tuple[str, float]:
+def _sets_in(listing: list[dict[str, Any]]) -> dict[str, dict[str, float]]:
+    """For each set, the seconds that each of its elements has left."""
+    sets = [entry["set"] for entry in listing if "set" in entry]
+    return {one["name"]: dict(pair for entry in one.get("elem", []) for pair in _elements(entry)) for one in sets}
+
+
+def _elements(entry: Any) -> list[tuple[str, float]]:
     fields = entry["elem"] if isinstance(entry, dict) and "elem" in entry else {"val": entry}
-    value = fields["val"]
-    key = "{addr}/{len}".format(**value["prefix"]) if isinstance(value, dict) and "prefix" in value else str(value)
-    return key, fields.get("expires", 0 if "timeout" in fields else math.inf)
+    match fields["val"]:
+        case {"prefix": {"addr": address, "len": bits}}:
+            keys = [f"{address}/{bits}"]
+        case {"range": ends}:  # only someone else adds these
+            keys = list(map(str, ipaddress.summarize_address_range(*map(ipaddress.ip_address, ends))))
+        case value:
+            keys = [str(value)]
+    return [(key, fields.get("expires", 0 if "timeout" in fields else math.inf)) for key in keys]
 
 
 def _nft(*arguments: str, script: str | None = None) -> str:
