@@ -70,6 +70,8 @@ def estimator_for(
     method: str, preset: str, settings: Mapping[str, Any] | None, false_positive_rate: float | None, seed: int
 ) -> Method:
     chosen = {"random_state": seed, **(settings or {})}
+    if "benign" in chosen:
+        raise FlowwardenError("benign is a setting of the estimators alone; here, label harmless rows benign")
     if false_positive_rate is not None:
         if method != DEFAULT_METHOD:
             raise FlowwardenError(f"--false-positive-rate is for {DEFAULT_METHOD}; {method} takes the likeliest class")
@@ -82,7 +84,10 @@ def fit_classifier(
 ) -> Classifier:
     """Without a stated split, the user's own traffic is split by time, and a table at random."""
     if len(examples.kept) > 1 and BENIGN not in examples.kept:
-        raise FlowwardenError("the input has no benign rows; add some, or the model could only ever cry attack")
+        raise FlowwardenError(
+            f"the input has no benign rows (its classes are {', '.join(examples.kept)}); "
+            "label harmless rows benign, normal or 0, or the model could only ever cry attack"
+        )
     seed = estimator.random_state or 0
     split = split or ("time" if examples.is_own_traffic else "random")
     held = np.zeros(len(examples.rows), bool)

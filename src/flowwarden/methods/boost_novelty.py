@@ -19,6 +19,8 @@ _NOVELTY_ROWS, _FAMILY_ROWS_A_CLASS = 100_000, 20_000
 class BoostNovelty(Method):
     """Both thresholds are set on held-out benign rows, so that together they flag `false_positive_rate` of them."""
 
+    uses_benign = True
+
     false_positive_rate: Rate = 0.005
     # The trees' part of that budget. The novelty score gets what they leave.
     tree_budget_share: Share = 0.5
@@ -30,6 +32,10 @@ class BoostNovelty(Method):
     ridge: Amount = 0.001
 
     def _train(self, rows: Array, classes: Array, random: np.random.Generator) -> Stage:
+        if self.benign_ is None:
+            # Nothing is novel, and no alarm is false, without a benign class.
+            count = len(self.classes_)
+            return as_shares(boost(rows, classes, count, seed_from(random), self.rounds, **self._tree_settings()))
         is_attack = classes != self.benign_
         benign = random.permutation(np.flatnonzero(~is_attack))
         held_count = min(int(len(benign) * _HELD_OUT_SHARE), _NOVELTY_ROWS) if len(benign) >= _FEWEST_TO_HOLD_OUT else 0

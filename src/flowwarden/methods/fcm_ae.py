@@ -13,7 +13,7 @@ from flowwarden.learning.estimator import Amount, Count, Optimiser, Positive, Ra
 from flowwarden.learning.networks.descent import Reconstructing, descend
 from flowwarden.learning.networks.forward import Network, initial_parameters
 from flowwarden.learning.scaling import Scaler, principal_components
-from flowwarden.learning.stage import Array, Chain, Constant, Softmax, Stage
+from flowwarden.learning.stage import Array, Chain, Softmax, Stage
 from flowwarden.methods.method import Method
 
 # A smaller cluster may be free of attacks by chance.
@@ -22,6 +22,7 @@ _FEWEST_ROWS_TO_SPARE = 30
 
 @settings
 class FcmAe(Method):
+    uses_benign = True
     published: ClassVar = {
         "log": False, "components": 7, "whiten": 0.0, "sure_membership": 0.84, "sub_clusters": 8, "rounds": 0,
         "gate": "sides", "widths": (32, 16), "epochs": 20,
@@ -47,7 +48,7 @@ class FcmAe(Method):
         scaler = Scaler.fit(rows, "symmetric", self.log)
         projection = principal_components(scaled := scaler.apply(rows), self.components, self.whiten)
         rows, is_attack = projection.apply(scaled), classes != self.benign_
-        if self.gate == "none":
+        if self.gate == "none" or self.benign_ is None:
             return Chain([scaler, projection, self._autoencoder(rows, classes, random)])
         clusterer = ClusterMergingPoint(
             sure_membership=self.sure_membership,
@@ -66,7 +67,7 @@ class FcmAe(Method):
         }
         taught = passed if self.gate == "pure" else is_attack
         members = [
-            Constant(np.eye(len(self.classes_))[self.benign_]),
+            self._always(self.benign_),
             self._autoencoder(rows[taught], classes[taught], random),
         ]
         return Chain([scaler, projection, Router(clusterer.stage_, passes.astype(int), members, len(self.classes_))])
@@ -86,6 +87,6 @@ class FcmAe(Method):
         (network, _), self.report_["loss"] = descend(
             loss, [network, decoder], rows, classes, self.epochs, self.learning_rate, random
         )
-        if self.gate == "sides":
+        if self.gate == "sides" and self.benign_ is not None:
             network[-1][self.benign_] = -1e9
         return Chain([Network("relu", network), Softmax()])

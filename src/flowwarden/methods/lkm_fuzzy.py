@@ -16,7 +16,7 @@ from flowwarden.learning.fuzzy import induction
 from flowwarden.learning.fuzzy.rules import FuzzyRules
 from flowwarden.learning.sampling import by_class
 from flowwarden.learning.scaling import Scaler
-from flowwarden.learning.stage import Array, Chain, Constant, Stage
+from flowwarden.learning.stage import Array, Chain, Stage
 from flowwarden.methods.classic import nearest_neighbours
 from flowwarden.methods.deep import trained_network
 from flowwarden.methods.method import Method
@@ -31,6 +31,7 @@ _RULE_ROWS_A_CLASS = 20_000
 
 @settings
 class LkmFuzzy(Method):
+    uses_benign = True
     published: ClassVar = {"log": False, "cuts": "median", "fitness": "precision"}
 
     log: bool = True
@@ -56,22 +57,24 @@ class LkmFuzzy(Method):
         return Chain([scaler, self._for_each_cluster(clusterer.stage_, clusterer.labels_, rows, classes, train)])
 
     def _rules(self, rows: Array, classes: Array, random: np.random.Generator) -> Stage:
+        # The class of a row that fits no rule.
+        otherwise = int(np.bincount(classes).argmax()) if self.benign_ is None else self.benign_
         chosen = by_class(classes, _RULE_ROWS_A_CLASS, random)
         rows, classes = rows[chosen], classes[chosen]
         knots = induction.find_knots(rows, self.cuts)
         terms = induction.terms_of(rows, knots)
         conditions, conclusions = induction.draw_rules(
-            terms, classes, self.benign_, self.candidate_rules, self.most_conditions, random
+            terms, classes, otherwise, self.candidate_rules, self.most_conditions, random
         )
         strengths = induction.rule_strengths(rows, knots, conditions)
         kept, threshold, search = induction.select_rules(
-            strengths, classes != self.benign_, self.fitness, self.optimiser, self.evaluations, random
+            strengths, classes != otherwise, self.fitness, self.optimiser, self.evaluations, random
         )
         self._note_search(search)
         self.report_["rules"] = self.report_.get("rules", 0) + len(kept)
         if not len(kept):
-            return Constant(np.eye(len(self.classes_))[self.benign_])
+            return self._always(otherwise)
         conditions = conditions[kept]
         columns, conditions[..., 1] = np.unique(conditions[..., 1], return_inverse=True)
         names = [str(name) for name in self.classes_]
-        return FuzzyRules(columns, knots[columns], conditions, conclusions[kept], threshold, self.benign_, names)
+        return FuzzyRules(columns, knots[columns], conditions, conclusions[kept], threshold, otherwise, names)

@@ -1,0 +1,32 @@
+"""Which of a user's class labels means that there is no attack."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from flowwarden.flows.labels import BENIGN, family_of
+
+_ATTACK = r"(attack|malicious|malware|anomaly|anomalous|abnormal|intrusion|bad|threat|suspicious|outlier|positive)s?"
+_BENIGN = rf"clean|good|legit|harmless|safe|ok|inlier|negative|false positive|(no|non|not|not an?) ?{_ATTACK}"
+
+
+def _words(label: Any) -> str:
+    return " ".join(re.findall("[a-z0-9]+", str(label).lower()))
+
+
+def says_benign(label: Any) -> bool:
+    return family_of(str(label)) == BENIGN or bool(re.fullmatch(_BENIGN, _words(label)))
+
+
+def benign_class(labels: Sequence[Any]) -> int | None:
+    """Its position among these distinct labels. None unless they single one out."""
+    texts = [str(label).strip().removesuffix(".0") for label in labels]
+    # As scikit-learn's outlier detectors have it.
+    if sorted(texts) == ["-1", "1"]:
+        return texts.index("1")
+    named = [at for at, text in enumerate(texts) if says_benign(text)]
+    # The corrected CIC tables have benign attempts beside BENIGN.
+    named = [at for at in named if _words(texts[at]) == BENIGN] or named
+    if not named and len(texts) == 2:
+        named = [at for at, other in enumerate(reversed(texts)) if re.fullmatch(_ATTACK, _words(other))]
+    return named[0] if len(named) == 1 else None
