@@ -1,6 +1,5 @@
 """Traffic with an address on one of the user's own lists."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,39 +7,12 @@ from pathlib import Path
 
 import polars as pl
 
+from flowwarden.detectors.address_lists.reader import read_address_list
 from flowwarden.detectors.detector import Detector
 from flowwarden.detectors.incidents import Incident, describe, numbered
-from flowwarden.errors import FlowwardenError
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.findings.wording import counted
-from flowwarden.flows.addresses import AddressSet, is_ipv4, parse_addresses
-from flowwarden.flows.locality import NOT_HOSTS
-
-# Feeds sometimes hold a default route or the like, which would list everything.
-_WIDEST_PREFIX_BITS = 8
-
-
-def read_address_list(path: str) -> AddressSet:
-    """An address or prefix begins each line. A heading, and text after `#`, `;` or a comma, are ignored."""
-    try:
-        text = Path(path).read_text("utf-8-sig", errors="replace")
-    except OSError as error:
-        raise FlowwardenError(f"{path}: cannot open the address list: {error.strerror}") from error
-    lines = pl.DataFrame({"text": re.split(r"\r\n|\r|\n", text)}).with_row_index("line", 1)
-    entries = lines.with_columns(pl.col("text").str.extract(r"^\s*\"?([^\s,;#\"]+)")).drop_nulls()
-    parts = entries["text"].str.split_exact("/", 1).struct.unnest()
-    entries = entries.with_columns(address=parse_addresses(parts.to_series(0)), stated=parts.to_series(1))
-    width = pl.when(is_ipv4(pl.col("address")) & ~pl.col("text").str.contains(":")).then(32).otherwise(128)
-    bits = pl.when(pl.col("stated").is_null()).then(width).otherwise(pl.col("stated").cast(pl.Int32, strict=False))
-    entries = entries.with_columns(bits=bits, free=width - bits)
-    is_sound = (pl.col("address").is_not_null() & (pl.col("bits") >= 0) & (pl.col("free") >= 0)).fill_null(False)
-    is_heading = (is_sound.cum_sum() == 0) & is_sound.any() & pl.col("text").str.contains("^[A-Za-z][^:]*$")
-    for line, entry in entries.filter(~is_sound, ~is_heading).select("line", "text").head(1).iter_rows():
-        raise FlowwardenError(f"{path}, line {line}: {entry[:50]!r} is no address or prefix")
-    kept = entries.filter(is_sound, pl.col("bits") >= _WIDEST_PREFIX_BITS, ~NOT_HOSTS.holds(pl.col("address")))
-    return AddressSet(
-        (at >> free << free, at | (1 << free) - 1) for at, free in kept.select("address", "free").iter_rows()
-    )
+from flowwarden.flows.addresses import AddressSet
 
 
 @dataclass(frozen=True)
