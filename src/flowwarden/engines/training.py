@@ -9,6 +9,7 @@ import numpy as np
 
 from flowwarden.config import load_config
 from flowwarden.engines.batch import ConfigInput, Inputs, Spark, on_cluster
+from flowwarden.engines.labels import read_labels
 from flowwarden.errors import FlowwardenError
 from flowwarden.evaluation import splits
 from flowwarden.evaluation.measures import confusion_of, report
@@ -16,7 +17,6 @@ from flowwarden.features.context import with_context
 from flowwarden.features.examples import MAX_ROWS, Examples
 from flowwarden.features.sampler import Sampler
 from flowwarden.flows.labels import BENIGN
-from flowwarden.flows.rules import LabelRules
 from flowwarden.flows.tally import Tally, warn_if_incomplete
 from flowwarden.learning.sampling import some
 from flowwarden.methods.method import Method
@@ -37,7 +37,8 @@ _log = logging.getLogger("flowwarden")
 def read_examples(
     inputs: Inputs, config: ConfigInput = None, labels: LabelsInput = None, cluster: "Cluster | None" = None
 ) -> tuple[Examples, Tally]:
-    options, rules = load_config(config).input, LabelRules(labels) if labels else None
+    options = load_config(config).input
+    rules = read_labels(labels, options.date_order) if labels else None
     if cluster:
         sampler, tally = cluster.sample(inputs, options, rules)
     else:
