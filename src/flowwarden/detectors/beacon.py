@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flowwarden.detectors.brute_force import is_login
+from flowwarden.detectors.attempts import is_login
 from flowwarden.detectors.census import Census
 from flowwarden.detectors.contacts import FIRST, failed
 from flowwarden.detectors.detector import Detector
 from flowwarden.detectors.incidents import INCIDENT, Incident, describe, numbered, varied_source_ports
 from flowwarden.detectors.services import HOUSEKEEPING_UDP_PORTS, USUAL_PORTS
-from flowwarden.detectors.timing import regularity
+from flowwarden.detectors.timing import at_log_window, regularity
 from flowwarden.findings import wording
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.flows.keys import hash_of, reaching
@@ -26,8 +26,8 @@ _CHECK_IN_BYTES = 10_000
 _FAILING_SHARE = 0.5
 # A peer that this many of our hosts use, and not one of them in vain, is infrastructure.
 _COMMON_PEER_HOSTS = 3
-# AWS's aggregation windows. Any steady talker seems to start its connections at their edges.
-_LOG_WINDOWS_S, _MOST_CONNECTIONS_A_WINDOW = (60, 600), 1.2
+# At a log window's period, only a caller with about one connection in each can be on a timer.
+_MOST_CONNECTIONS_A_WINDOW = 1.2
 _connections, _port = pl.col("connections"), pl.col("dst_port")
 _crosses = (pl.col("src_local") != pl.col("dst_local")) & (
     (pl.col("protocol") == TCP) | ((pl.col("protocol") == UDP) & ~_port.is_in(HOUSEKEEPING_UDP_PORTS))
@@ -66,8 +66,9 @@ class Beacon(Detector):
         patterns = self._patterns(rows)
         rows = rows.join(patterns.drop("gaps_s"), on=INCIDENT, maintain_order="left")
         gaps = dict(patterns.select(INCIDENT, "gaps_s").iter_rows())
-        facts = "period_s on_time_share surprise calls is_timed is_retried is_common_peer shares_files".split()
-        for incident in describe(rows, _KEYS, **{name: pl.first(name) for name in facts}):
+        facts = "period_s on_time_share surprise calls is_timed is_retried is_common_peer".split()
+        firsts = {name: pl.first(name) for name in facts}
+        for incident in describe(rows, _KEYS, shares_files=pl.all("shares_files"), **firsts):
             yield self._finding(incident, gaps[incident[INCIDENT]])
 
     def _patterns(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -84,9 +85,6 @@ class Beacon(Detector):
             whole_seconds=(c(FIRST) // 2**16 % 10**6 == 0).all(),
         )
         period_s = c("period_s")
-        at_log_window = c("whole_seconds") & pl.any_horizontal(
-            (period_s / window_s - 1).abs() < 0.15 for window_s in _LOG_WINDOWS_S
-        )
         is_timed = (
             (period_s >= _SHORTEST_PERIOD_S)
             & (c("on_time_s") >= 60 * _SHORTEST_SPAN_MINUTES)

@@ -1,12 +1,25 @@
-"""Password guessing: many short sessions with a service that takes logins."""
+"""Password guessing: many sessions that end at a service's login.
+
+A finding needs only sessions that could be guesses. A block needs grounds: refused logins, or a volume that no
+ordinary client reaches, from a source that had not logged in before.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import polars as pl
 
-from flowwarden.detectors.contacts import failed
+from flowwarden.detectors.attempts import (
+    SERVICE,
+    as_visits,
+    is_login,
+    takes_accounts,
+    with_logged_outcomes,
+    with_schedules,
+    with_transfers,
+)
 from flowwarden.detectors.detector import Detector
+from flowwarden.detectors.grounds import grounds_in
 from flowwarden.detectors.incidents import (
     INCIDENT,
     Incident,
@@ -17,25 +30,32 @@ from flowwarden.detectors.incidents import (
     over_limits,
     varied_source_ports,
 )
-from flowwarden.detectors.services import ACCOUNT_SERVICES, LOGIN_SERVICES, service_name
+from flowwarden.detectors.services import ports_of, service_name
 from flowwarden.findings.finding import Finding, Severity
+from flowwarden.findings.grounds import Grounds
 from flowwarden.findings.wording import counted
-from flowwarden.flows.keys import hash_of
-from flowwarden.flows.schema import TCP
+from flowwarden.flows.locality import PLATFORM
 
 _KEYS = ["src_ip", "dst_port"]
 GUESSING = ("T1110.001", "Brute Force: Password Guessing")
-_port, _short = pl.col("dst_port"), pl.col("short")
+# Refusals are all alike, but the answers to real requests are not.
+_ALIKE_FACTOR = 1.1
+
+_port, _inside = pl.col("dst_port"), pl.col("src_local")
+_refusals, _short, _logins = pl.col("login_refusals"), pl.col("short"), pl.col("logins")
+_is_ssh = pl.col("is_ssh") | _port.is_in(ports_of("SSH"))
+_attempts = _refusals + _short
+# A session that ends with the key exchange is what ssh-keyscan makes. Only many with one host are suspect.
+_attempts_on_one_host = _attempts + as_visits(pl.col("key_exchanges"))
 # Where the source gives no sizes, any session may be a guess.
-_wordless = pl.col("empty") + pl.col("greeted") + pl.col("unknown")
-is_login = (pl.col("protocol") == TCP) & (_port.is_in(list(LOGIN_SERVICES)) | pl.col("is_ssh"))
+_without_payload = pl.col("empty") + pl.col("greeted") + pl.col("unknown")
+_suspects = _attempts + pl.col("key_exchanges") + _without_payload
 
 
 @dataclass(frozen=True)
 class BruteForce(Detector):
     name = "brute_force"
-
-    # Short sessions from outside with SSH, RDP and their like.
+    # Refused or short sessions from outside with SSH, RDP and their like.
     sessions: Limits = Limits(minute=8, day=8)
     # The same from our own hosts, where scripts log in too.
     local_sessions: Limits = Limits(minute=15, hour=60)
@@ -43,67 +63,121 @@ class BruteForce(Detector):
     account_sessions: Limits = Limits(minute=20, hour=200)
     # Sessions in which the client sends nothing. Health checks make up to a dozen a minute.
     empty_sessions: Limits = Limits(minute=20)
+    # Sessions from outside with one host, in logs that give no sizes.
+    unsized_sessions: Limits = Limits(hour=300)
     # Of a source's sessions, the share that must be short.
     short_share: float = 0.8
+    # To block: refused logins. People who are mending a key or a password make a dozen.
+    blocking_refusals: Limits = Limits(day=20)
+    # Or short sessions with one host's SSH, RDP, VNC or Telnet, whatever their outcome.
+    blocking_sessions: Limits = Limits(minute=60, hour=1000)
+    # Or short sessions, all of one size, with one host's mail, database, FTP or WinRM.
+    blocking_account_sessions: Limits = Limits(minute=300, hour=5000)
 
     def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
-        rows = self.guessing(contacts)
-        if rows.is_empty():
+        sessions = with_logged_outcomes(contacts.filter(is_login | (takes_accounts & ~_inside)))
+        sessions = with_transfers(sessions.filter(_suspects + _logins > 0), contacts)
+        if (rows := self._guessing(sessions)).is_empty():
             return
-        # A working session counts as a way in only once the guessing is under way.
-        guesses_before = (_short + _wordless).cum_sum().over(INCIDENT)
-        rows = rows.with_columns(
-            entered=(pl.col("working") > 0) & (guesses_before >= min(self.sessions.by_span().values(), default=1))
-        )
-        began_guessing = pl.col("working").filter(~pl.col("entered")).sum() == 0
-        for incident in describe(rows, _KEYS, entered=pl.col("entered").any() & began_guessing):
-            yield _finding(incident)
+        rows = with_schedules(self._with_logins(rows, sessions))
+        grounds = self._grounds(rows.filter(~pl.col("is_known"), ~pl.col("is_scheduled")))
+        totals = {
+            "suspects": _suspects.sum(),
+            "refusals": _refusals.sum(),
+            "undecided_ssh": _short.filter(_is_ssh).sum(),
+            "scheduled": _suspects.filter("is_scheduled").sum(),
+        }
+        for incident in describe(rows, _KEYS, is_known=pl.first("is_known"), entered=pl.any("entered"), **totals):
+            yield _finding(incident, grounds.get(incident[INCIDENT], []))
 
-    def guessing(self, contacts: pl.DataFrame) -> pl.DataFrame:
+    def _guessing(self, sessions: pl.DataFrame) -> pl.DataFrame:
         """The numbered contacts of the sources that guess."""
-        inside = pl.col("src_local")
-        takes_accounts = (pl.col("protocol") == TCP) & _port.is_in(list(ACCOUNT_SERVICES)) & ~inside
-        is_session = pl.col("connections") - failed + pl.col("working") > 0
-        cases = [
-            (is_login & ~inside, self.sessions),
-            (is_login & inside, self.local_sessions),
-            (takes_accounts & ~is_login, self.account_sessions),
+        sessions, outside = sessions.with_row_index("session"), is_login & ~_inside
+        bars = [
+            (_KEYS, _attempts, self.sessions, outside),
+            (_KEYS, _attempts, self.local_sessions, _inside),
+            (_KEYS, _attempts, self.account_sessions, takes_accounts),
+            (SERVICE, _attempts_on_one_host, self.sessions, outside),
+            (SERVICE, _attempts_on_one_host, self.local_sessions, _inside),
+            (SERVICE, _suspects, self.empty_sessions, is_login),
+            (SERVICE, pl.col("unknown"), self.unsized_sessions, outside & ~PLATFORM.holds(pl.col("src_ip"))),
         ]
-        rows = combined([over_limits(contacts, _KEYS, _short, limits, case, is_session) for case, limits in cases])
-        # Sessions with no words count for each target alone, and only where the short ones did not suffice.
-        more = [
-            is_login,
-            is_session,
-            ~hash_of([*_KEYS, "minute"]).is_in(rows.select(hash_of([*_KEYS, "minute"])).to_series().implode()),
-        ]
-        rows = combined(
-            [rows, over_limits(contacts, [*_KEYS, "dst_ip"], _short + _wordless, self.empty_sessions, *more)]
-        )
-        if rows.is_empty():
+        if (rows := combined([over_limits(sessions, *bar) for bar in bars])).is_empty():
             return rows
-        rows = numbered(rows, _KEYS)
-        share = (_short + _wordless).sum() / (pl.col("connections") - failed).sum()
+        rows = numbered(rows.filter(pl.col("session").is_first_distinct()), _KEYS)
+        share = _suspects.sum() / (_suspects + _logins).sum()
         verdicts = rows.group_by(INCIDENT, maintain_order=True).agg(
             guesses=(share >= self.short_share) & varied_source_ports()
         )
         return rows.filter(verdicts["guesses"].gather(rows[INCIDENT] - 1))
 
+    def _with_logins(self, rows: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
+        """A source that logged in before its guessing was under way `is_known`. One that does so later has `entered`."""
+        minute = pl.col("minute")
+        is_under_way = _suspects.cum_sum().over(INCIDENT) >= min(self.sessions.by_span().values(), default=1)
+        under_way_minute = pl.when(is_under_way).then(minute).min().over(INCIDENT)
+        first_logins = sessions.filter(_logins > 0).group_by(_KEYS).agg(first_login_minute=minute.min())
+        # Elsewhere than in SSH, a session that is merely not short may still be a refusal.
+        got_in = pl.when(_is_ssh).then(_logins).otherwise("working") > 0
+        return (
+            rows.join(first_logins, on=_KEYS, how="left", maintain_order="left")
+            .with_columns(is_known=(pl.col("first_login_minute") < under_way_minute).fill_null(False))
+            .with_columns(entered=got_in & is_under_way & ~pl.col("is_known"))
+        )
 
-def _finding(incident: Incident) -> Finding:
-    sessions = incident["short"] + incident["empty"] + incident["greeted"] + incident["unknown"]
-    severity = Severity.HIGH if incident["src_local"] else Severity.MEDIUM
+    def _grounds(self, rows: pl.DataFrame) -> dict[int, list[Grounds]]:
+        """One real session must not let forged ones make up the rest, so none counts without its handshake."""
+        key_exchanges = as_visits(pl.col("key_exchanges"))
+        fewest = min(self.blocking_refusals.by_span().values(), default=1)
+        repeated = pl.when(key_exchanges.sum().over(SERVICE) >= fewest).then(key_exchanges).otherwise(0)
+        is_for_people = pl.col("is_ssh") | _port.is_in(ports_of("SSH", "RDP", "VNC", "Telnet"))
+        are_alike = pl.col("largest_reply_bytes") * pl.col("flows") <= _ALIKE_FACTOR * pl.col("received_bytes")
+        rows = rows.with_columns(load=_suspects.sum().over(SERVICE))
+        busiest_host = pl.col("dst_ip").sort_by("load", "dst_ip").last().over(INCIDENT)
+        volume = rows.filter(pl.col("dst_ip") == busiest_host)
+        bars = [
+            (rows, as_visits(_refusals) + repeated, self.blocking_refusals, "refused logins"),
+            (volume.filter(is_for_people), _suspects, self.blocking_sessions, "short sessions"),
+            (volume.filter(~is_for_people, are_alike), _short, self.blocking_account_sessions, "short sessions"),
+        ]
+        found: dict[int, list[Grounds]] = {}
+        for chosen, count, limits, what in bars:
+            for incident, grounds in grounds_in(chosen, pl.min_horizontal(count, "handshakes"), limits, what).items():
+                found.setdefault(incident, []).extend(grounds)
+        return found
+
+
+def _finding(incident: Incident, grounds: list[Grounds]) -> Finding:
+    sessions, doubt = incident["suspects"], "" if grounds else _doubt(incident)
+    severity = Severity.LOW if doubt else Severity.HIGH if incident["src_local"] else Severity.MEDIUM
     summary = (
         f"{incident.source} made {counted(sessions, 'short session')} with {service_name(incident['port'])} "
         f"on {incident.target} in {incident.lasted}, as password guessing does"
     )
-    if incident["entered"]:
+    entered = incident["entered"] and not doubt
+    if entered:
         severity = severity.shifted(1)
         summary += ", and then held a working session: it may have logged in"
     return incident.finding(
         "brute_force",
         severity,
-        summary + ".",
+        f"{summary}; but {doubt}." if doubt else f"{summary}.",
         GUESSING,
         incident.against_limits("short sessions"),
-        possible_login=incident["entered"],
+        possible_login=entered,
+        refused_logins=incident["refusals"],
+        logged_in_before=incident["is_known"],
+        grounds=[asdict(one) for one in grounds],
     )
+
+
+def _doubt(incident: Incident) -> str:
+    """Why an ordinary client is the likelier cause, if it is."""
+    half = incident["suspects"] / 2
+    if incident["refusals"] >= half:
+        return ""
+    if incident["is_known"]:
+        return "it had logged in before"
+    if incident["scheduled"] > half:
+        return "it keeps to the clock, as a monitor or a job does"
+    return "their sizes would fit logins too" if incident["undecided_ssh"] > half else ""

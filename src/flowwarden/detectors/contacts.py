@@ -5,6 +5,7 @@ Each value is a sum, a minimum, a maximum or a union, so summaries merge in any 
 
 import polars as pl
 
+from flowwarden.detectors.logins import VERDICTS, Session
 from flowwarden.flows.addresses import AddressSet
 from flowwarden.flows.keys import hash_of
 from flowwarden.flows.outcome import carries_payload, header_bytes, ip_header_bytes
@@ -12,26 +13,27 @@ from flowwarden.flows.schema import TCP, optional
 
 KEYS = ["src_ip", "dst_ip", "dst_port", "protocol", "minute"]
 MINUTE_US = 60 * 10**6
-# A key exchange and a few refused passwords fit in this. A login that does any work does not.
-SHORT_SENT_BYTES, SHORT_RECEIVED_BYTES, SHORT_DURATION_S = 4000, 6000, 180
-# Several times more than any failed login.
-WORKING_BYTES, WORKING_DURATION_S = 30_000, 600
 # Packet rates are taken over at least this long, so that a brief burst is no flood.
 _RATE_SPAN_S = 10
 _SAMPLE_ROWS = 2**14
-_SYN_EXTRA_BYTES, _GREETING_BYTES = 12, 1500
+_SYN_EXTRA_BYTES = 12
 
 SUMS = [
     "flows",
-    "connections",  # flows whose opening was seen; the next seven are among them
+    "connections",  # flows whose opening was seen; those down to `handshakes` are among them
     "refused",
     "silent",  # unanswered, or stopped by a firewall
     "empty",  # TCP handshakes after which neither side sent anything
-    "greeted",  # or only the server, and briefly
-    "short",
-    "working",
+    "greeted",  # or only a greeting
+    "key_exchanges",  # SSH sessions that ended before a password could be tried
+    "login_refusals",
+    "logins",  # sessions that went further than a refusal does
+    "short",  # and small ones that could be either
     "unknown",  # the source does not say what became of them
     "handshakes",  # connections that a forged source could not have made
+    "working",  # flows that carried real work, even if their opening was not seen
+    "logged_refusals",  # outcomes that a sensor logged, apart from the flows
+    "logged_logins",
     "sent_bytes",
     "received_bytes",
     "one_way_packets",
@@ -40,7 +42,7 @@ SUMS = [
 ]
 # Both hold a flow's microsecond within the minute, above its source port.
 FIRST, LAST = "first_flow", "last_flow"
-MAXIMA = [LAST, "end_us", "held_s", "is_ssh"]
+MAXIMA = [LAST, "end_us", "held_s", "is_ssh", "largest_reply_bytes"]
 # A bit for each second in which a connection began.
 SECONDS = "seconds"
 
@@ -64,6 +66,13 @@ def merge(contacts: pl.DataFrame) -> pl.DataFrame:
         .select(contacts.columns)
     )
     return pl.concat([contacts.filter(~repeated), merged.collect(engine="in-memory")], rechunk=True)
+
+
+def completed(contacts: pl.DataFrame) -> pl.DataFrame:
+    """Stored contacts, with zero for what the release that stored them did not count."""
+    types = dict.fromkeys(SUMS, pl.UInt32) | {"largest_reply_bytes": pl.Int64}
+    lacking = [pl.lit(0, dtype).alias(name) for name, dtype in types.items() if name not in contacts.columns]
+    return contacts.with_columns(lacking)
 
 
 def summarise(flows: pl.DataFrame, trusted_tunnels: AddressSet) -> pl.DataFrame:
@@ -92,12 +101,23 @@ def summarise(flows: pl.DataFrame, trusted_tunnels: AddressSet) -> pl.DataFrame:
             opens=optional(flows, "first").fill_null(True) & outcome.ne_missing("midstream"),
             held_s=(end_us - pl.coalesce(optional(flows, "opened"), "start").dt.epoch("us")) // 10**6,
             order=in_minute_us * 2**16 + c("src_port").fill_null(0),
+            is_ssh=(optional(flows, "service") == "ssh").fill_null(False),
         )
     )
     opens, sent, received, held_s = c("opens"), c("sent"), c("received"), c("held_s")
     answered = opens & (outcome == "answered")
-    is_small = (sent <= SHORT_SENT_BYTES) & (received <= SHORT_RECEIVED_BYTES)
-    is_working = (sent + received > WORKING_BYTES) | (~is_small & (held_s > WORKING_DURATION_S))
+    is_ongoing = c("ongoing") if "ongoing" in flows.columns else pl.lit(False)
+    session = Session(
+        port=c("dst_port"),
+        seen_as_ssh=c("is_ssh"),
+        sent=sent,
+        received=received,
+        sent_packets=c("src_packets"),
+        received_packets=c("dst_packets"),
+        duration_s=held_s,
+        is_ongoing=is_ongoing,
+    )
+    measured = measured.with_columns(verdict=pl.when(answered & is_tcp).then(session.verdict()))
     unreplied = (c("dst_packets") == 0) | (c("dst_bytes") == 0)
     one_way_packets = pl.when(
         outcome.is_in(["unanswered", "blocked", "refused"])
@@ -112,16 +132,17 @@ def summarise(flows: pl.DataFrame, trusted_tunnels: AddressSet) -> pl.DataFrame:
         "connections": opens,
         "refused": opens & (outcome == "refused"),
         "silent": opens & outcome.is_in(["unanswered", "blocked"]),
-        "empty": answered & is_tcp & (sent == 0) & (received == 0),
-        "greeted": answered & is_tcp & (sent == 0) & received.is_between(1, _GREETING_BYTES),
-        "short": answered & (sent > 0) & is_small & (held_s <= SHORT_DURATION_S),
-        "working": (outcome == "answered") & is_working,
+        **{name: c("verdict") == name for name in VERDICTS.categories},
+        "working": (outcome == "answered") & session.is_working,
+        "logged_refusals": pl.lit(False),
+        "logged_logins": pl.lit(False),
         "unknown": opens & (outcome.is_null() | (answered & sent.is_null())),
         "handshakes": answered & is_tcp & is_genuine,
     }
     amounts = {
         "sent_bytes": pl.coalesce("src_bytes", sent),
         "received_bytes": pl.coalesce("dst_bytes", received),
+        "largest_reply_bytes": pl.coalesce("dst_bytes", received),
         "one_way_packets": one_way_packets,
         "one_way_packets_per_s": one_way_packets / ((end_us - start_us) / 1e6).clip(_RATE_SPAN_S),
         "stray_packets": pl.when(outcome == "midstream", unreplied).then(
@@ -139,7 +160,7 @@ def summarise(flows: pl.DataFrame, trusted_tunnels: AddressSet) -> pl.DataFrame:
         (bit * opens).alias(SECONDS),
         minute=(start_us // MINUTE_US).cast(pl.UInt32),
         end_us=end_us,
-        is_ssh=(optional(flows, "service") == "ssh").fill_null(False),
+        is_ssh="is_ssh",
         **{name: value.fill_null(False).cast(pl.UInt32) for name, value in counts.items()},
         **{name: value.fill_null(0).ceil().cast(pl.Int64) for name, value in amounts.items()},
     )

@@ -1,5 +1,6 @@
 """What a detector is: its thresholds as fields, and a judgement of contacts."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -20,6 +21,13 @@ class Detector:
     name: ClassVar[str]
 
     enabled: bool = True
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if type(value) in (int, float) and not 0 < value < math.inf:
+                raise ValueError(f"{name} must be above 0; to turn the detector off, set enabled = false")
+            if name.endswith("_share") and value > 1:
+                raise ValueError(f"{name} must be at most 1")
 
     def prepare(self) -> None:
         """Do what can fail on a user's mistake, before the input is read."""

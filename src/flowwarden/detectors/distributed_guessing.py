@@ -5,15 +5,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flowwarden.detectors.brute_force import is_login
+from flowwarden.detectors.attempts import is_login, with_logged_outcomes
 from flowwarden.detectors.detector import Detector
 from flowwarden.detectors.incidents import Distinct, Limits, describe, over_limits
 from flowwarden.detectors.services import service_name
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.findings.wording import counted
+from flowwarden.flows.addresses import to_text
 from flowwarden.flows.keys import hash_of
 
 _KEYS = ["dst_ip", "dst_port"]
+_NAMED_SOURCES = 10_000
+_guesses = pl.col("login_refusals") + pl.col("key_exchanges") + pl.col("short")
 
 
 @dataclass(frozen=True)
@@ -26,19 +29,21 @@ class DistributedGuessing(Detector):
     most_sessions_a_source: int = 7
 
     def shortlist(self, contacts: pl.DataFrame) -> pl.DataFrame:
-        short, sessions = pl.col("short"), pl.col("connections")
-        is_attempt, key = is_login & ~pl.col("src_local") & (sessions > 0), hash_of(["src_ip", *_KEYS])
-        totals = contacts.lazy().filter(is_attempt).group_by(key=key).agg(pl.sum("short", "working"))
-        quiet = totals.filter(short.is_between(1, self.most_sessions_a_source), working=0).collect()["key"]
-        return contacts.filter(is_attempt, short > 0, key.is_in(quiet.implode()))
+        is_attempt, key = is_login & ~pl.col("src_local"), hash_of(["src_ip", *_KEYS])
+        rows = with_logged_outcomes(contacts.filter(is_attempt))
+        totals = rows.group_by(key=key).agg(pl.sum("logins"), guesses=_guesses.sum())
+        quiet = totals.filter(pl.col("guesses").is_between(1, self.most_sessions_a_source), logins=0)["key"]
+        return rows.filter(_guesses > 0, key.is_in(quiet.implode()))
 
     def judge_targets(self, shortlisted: pl.DataFrame) -> Iterator[Finding]:
-        for attack in describe(over_limits(shortlisted, _KEYS, Distinct("src_ip"), self.sources), _KEYS):
+        rows = over_limits(shortlisted, _KEYS, Distinct("src_ip"), self.sources)
+        for attack in describe(rows, _KEYS, guesses=_guesses.sum(), addresses=pl.col("src_ip").unique().sort()):
             yield attack.finding(
                 "brute_force",
                 Severity.MEDIUM,
-                f"{attack.source} made {counted(attack['short'], 'short session')} with {service_name(attack['port'])} "
+                f"{attack.source} made {counted(attack['guesses'], 'short session')} with {service_name(attack['port'])} "
                 f"on {attack.target} in {attack.lasted}, a few each, as distributed guessing does.",
                 ("T1110.003", "Brute Force: Password Spraying"),
                 attack.against_limits("sources"),
+                source_addresses=[to_text(address) for address in attack["addresses"][:_NAMED_SOURCES]],
             )

@@ -41,7 +41,7 @@ class Exfiltration(Detector):
         if rows.is_empty():
             return
         rows = numbered(rows, _KEYS).filter((_sent.sum() >= self.ratio * pl.sum("received_bytes")).over(INCIDENT))
-        for upload in describe(rows, _KEYS, shares_files=pl.first("shares_files")):
+        for upload in describe(rows, _KEYS, shares_files=pl.all("shares_files")):
             measured = upload.against_limits("bytes sent")
             is_odd = upload["port"] not in USUAL_PORTS and not upload["shares_files"]
             is_large = max(entry["value"] for entry in measured.values()) >= self.alarming_sent_bytes

@@ -1,7 +1,7 @@
 """From contacts to incidents: windows, limits, and the facts that every finding has."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any, ClassVar
 
@@ -10,6 +10,7 @@ import polars as pl
 from flowwarden.detectors.contacts import FIRST, LAST, failed, first_us, last_us
 from flowwarden.findings import wording
 from flowwarden.findings.finding import Finding, Severity, iso_time, moment_of, stable_id
+from flowwarden.findings.grounds import Grounds
 from flowwarden.flows.addresses import format_addresses
 from flowwarden.flows.keys import hash_of, reaching
 from flowwarden.flows.schema import protocol_name
@@ -20,9 +21,9 @@ QUIET_MINUTES = 1440
 INCIDENT = "incident"
 SAMPLE_FLOWS = 3
 TIMELINE_STEPS = 24
-_SUMMED = (
-    "flows connections refused silent short empty greeted unknown working handshakes sent_bytes received_bytes".split()
-)
+_SUMMED = "flows connections refused silent empty working handshakes sent_bytes received_bytes".split()
+# Enough that a few wrongly dated records do not hide the real ones from the blocking policy.
+_HANDSHAKE_TIMES = 10
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Limits:
     minute: int | None = None
     hour: int | None = None
     day: int | None = None
+
+    def __post_init__(self) -> None:
+        if any(not 0 < limit < 2**63 for limit in self.by_span().values()):
+            raise ValueError("a limit must be above 0; leave a span out to have it not tested")
 
     def by_span(self) -> dict[str, int]:
         return {span: limit for span in SPAN_MINUTES if (limit := getattr(self, span)) is not None}
@@ -163,6 +168,8 @@ class Incident:
         **evidence: Any,
     ) -> Finding:
         ratios = [entry["value"] / entry["threshold"] for entry in measured.values() if entry.get("threshold")]
+        handshakes_us = self["handshakes_us"] or []
+        handshakes_s = [time_us / 1e6 for time_us in handshakes_us]
         directions = [["external", "inbound"], ["outbound", "internal"]]
         return Finding(
             id=stable_id(kind, technique[0], self["key"], self["start_us"] // 60_000_000),
@@ -181,7 +188,8 @@ class Incident:
                 "strength": round(max(ratios, default=1.0), 3),
                 "measured": measured,
                 **{name: self[name] for name in ("sources", "targets", "ports", "handshakes")},
-                "last_handshake": iso_time(moment_of(self["handshake_us"])),
+                "last_handshake": iso_time(moment_of(max(handshakes_us, default=None))),
+                "grounds": [asdict(Grounds("a handshake", handshakes_s))] if handshakes_s else [],
                 **evidence,
                 "attack": {"id": technique[0], "name": technique[1]},
                 "sample_flows": self["sample_flows"],
@@ -201,15 +209,13 @@ def describe(
         return
     c = pl.col
     ends = {"source": "src_ip", "target": "dst_ip", "port": "dst_port"}
-    ordered = rows.with_columns(
-        c(INCIDENT).set_sorted(), start_us=first_us, handshake_us=pl.when(c("handshakes") > 0).then(last_us)
-    )
+    ordered = rows.with_columns(c(INCIDENT).set_sorted(), start_us=first_us)
     new_values = {f"{name}s": hash_of([INCIDENT, column]).is_first_distinct() for name, column in ends.items()}
     # Rows that stand for several sources say how many are new.
     ordered = ordered.with_columns(**{name: value for name, value in new_values.items() if name not in rows.columns})
     totals = ordered.group_by(INCIDENT, maintain_order=True).agg(
         c(*_SUMMED, *new_values).sum(),
-        c("^(peak|limit)_.*$", "end_us", "held_s", "src_local", "dst_local", "handshake_us").max(),
+        c("^(peak|limit)_.*$", "end_us", "held_s", "src_local", "dst_local").max(),
         c("start_us").first(),
         *(c(column).first().alias(name) for name, column in ends.items()),
         *(c(key).first().alias(f"key {key}") for key in keys),
@@ -223,9 +229,16 @@ def describe(
     )
     timelines = _timelines(ordered, {"timeline": "flows", **({"growth": growing} if growing else {})})
     named = named.with_columns(format_addresses(named["source"]), format_addresses(named["target"]), *timelines)
+    named = named.join(_latest_handshakes(ordered), on=INCIDENT, how="left", maintain_order="left")
     for facts, samples in zip(named.iter_rows(named=True), _sample_flows(ordered), strict=True):
         facts["sample_flows"] = samples
         yield Incident(facts)
+
+
+def _latest_handshakes(rows: pl.DataFrame) -> pl.DataFrame:
+    times = rows.filter(pl.col("handshakes") > 0).select(INCIDENT, handshakes_us=last_us).sort(pl.all())
+    is_late = pl.col(INCIDENT).ne_missing(pl.col(INCIDENT).shift(-_HANDSHAKE_TIMES))
+    return times.filter(is_late).group_by(INCIDENT).agg("handshakes_us")
 
 
 def varied_source_ports() -> pl.Expr:

@@ -9,31 +9,41 @@ import polars as pl
 from flowwarden.detectors.census import Census, marks, take_censuses
 from flowwarden.detectors.contacts import failed
 from flowwarden.detectors.detector import with_probes
+from flowwarden.detectors.incidents import SPAN_MINUTES
 from flowwarden.detectors.services import SMTP, USUAL_PORTS
+from flowwarden.flows.keys import hash_of
 from flowwarden.flows.locality import NOT_HOSTS, LocalNetworks
+from flowwarden.flows.outcome import FIRST_UNPRIVILEGED_PORT
 from flowwarden.flows.parts import Parts
 
 # Peers in a swarm each listen on a port of their own choosing.
 _FEWEST_SWARM_PEERS = 20
 _FEWEST_MAIL_SENDERS = 3
+_DAY_MINUTES = SPAN_MINUTES["day"]
 _source, _port = pl.col("src_ip"), pl.col("dst_port")
-_ROLES = [
+_was_served = pl.col("connections") > failed + pl.col("empty")
+_may_be_to_a_peer = (
+    pl.col("src_local") & ~pl.col("dst_local") & (_port >= FIRST_UNPRIVILEGED_PORT) & ~_port.is_in(USUAL_PORTS)
+)
+# The role must not hide what the host did on other days, nor be had by sending packets that nobody answers.
+# Its days overlap by half, so that no edge cuts a swarm in two.
+_SWARMS = [
     Census(
-        "shares_files",
-        _source,
-        pl.col("src_local")
-        & ~pl.col("dst_local")
-        & (pl.col("connections") > 0)
-        & (_port > 1023)
-        & ~_port.is_in(USUAL_PORTS),
+        f"in_swarm_{shift}",
+        hash_of([_source, (pl.col("minute") + shift) // _DAY_MINUTES]),
+        _may_be_to_a_peer & _was_served,
         # A scan has many ports too, but on few hosts; so each peer counts with one port only.
         _port.sort().filter(pl.col("dst_ip").sort_by(_port).is_first_distinct()).n_unique(),
         _FEWEST_SWARM_PEERS,
-    ),
+    )
+    for shift in (0, _DAY_MINUTES // 2)
+]
+_ROLES = [
+    *_SWARMS,
     Census(
         "serves_mail",
         pl.col("dst_ip"),
-        (_port == SMTP) & (pl.col("connections") > failed + pl.col("empty")),
+        (_port == SMTP) & _was_served,
         _source.n_unique(),
         _FEWEST_MAIL_SENDERS,
         marked_key=_source,
@@ -49,7 +59,9 @@ class Roles:
     @classmethod
     def find(cls, local: LocalNetworks, by_source: Parts, more: Sequence[Census]) -> "Roles":
         censuses = [*_ROLES, *more]
-        return cls(local, marks(censuses, take_censuses(by_source.then(partial(sided, local)), censuses)))
+        found = marks(censuses, take_censuses(by_source.then(partial(sided, local)), censuses))
+        in_swarm = pl.any_horizontal(found.pop(census.mark) for census in _SWARMS)
+        return cls(local, found | {"shares_files": in_swarm & _may_be_to_a_peer})
 
     def mark(self, contacts: pl.DataFrame) -> pl.DataFrame:
         """What detectors judge: contacts between hosts, with each end's side and the censuses' marks."""

@@ -62,6 +62,10 @@ _OTHER_USUAL_PORTS = [
 USUAL_PORTS = [22, *EVERYDAY_PORTS, *HOUSEKEEPING_UDP_PORTS, *_OTHER_USUAL_PORTS, *ACCOUNT_SERVICES]
 
 
+def ports_of(*services: str) -> list[int]:
+    return [port for port, name in LOGIN_SERVICES.items() if name in services]
+
+
 def service_name(port: int) -> str:
     """Of a port that takes logins. Only SSH is recognised away from its usual ports."""
     return f"{LOGIN_SERVICES.get(port) or ACCOUNT_SERVICES.get(port) or 'SSH'} (port {port})"

@@ -12,15 +12,21 @@ _BURST_SHARE = 0.1
 # The share of gaps that are on time by chance, when starts are random, is 0.30. This leaves a margin.
 CHANCE_SHARE = 0.35
 GAPS_SHOWN = 40
+# AWS's aggregation windows. Any steady talker seems to start its connections at their edges.
+_LOG_WINDOWS_S, _LOG_WINDOW_SLACK = (60, 600), 0.15
+
+at_log_window = pl.col("whole_seconds") & pl.any_horizontal(
+    (pl.col("period_s") / window_s - 1).abs() < _LOG_WINDOW_SLACK for window_s in _LOG_WINDOWS_S
+)
 
 
 def start_seconds(rows: pl.DataFrame) -> pl.DataFrame:
-    """A row for each second in which an incident began a connection."""
+    """A row for each second in which an incident began a connection. Other columns are repeated."""
     bits, parts = pl.col(SECONDS), []
-    rows = rows.select(INCIDENT, "minute", SECONDS)
+    second = pl.col("minute").cast(pl.Int64) * 60 + bits.bitwise_trailing_zeros()
     while True:
         rows = rows.filter(bits > 0)
-        parts.append(rows.select(INCIDENT, second=pl.col("minute").cast(pl.Int64) * 60 + bits.bitwise_trailing_zeros()))
+        parts.append(rows.select(pl.exclude("minute", SECONDS), second=second))
         if rows.is_empty():
             return pl.concat(parts).sort(INCIDENT, "second")
         rows = rows.with_columns(bits & (bits - 1))
@@ -30,7 +36,8 @@ def regularity(rows: pl.DataFrame) -> pl.DataFrame:
     """For each incident: its period, the share of gaps that keep to it, and how unlikely that is by chance."""
     gap, period, share = pl.col("gap"), pl.col("period_s"), pl.col("on_time_share")
     same = pl.col(INCIDENT) == pl.col(INCIDENT).shift()
-    gaps = start_seconds(rows).select(INCIDENT, gap=pl.when(same).then(pl.col("second").diff())).drop_nulls()
+    seconds = start_seconds(rows.select(INCIDENT, "minute", SECONDS))
+    gaps = seconds.select(INCIDENT, gap=pl.when(same).then(pl.col("second").diff())).drop_nulls()
     # The period is the gap that covers the middle of the time, so bursts do not shorten it.
     # The longest tenth are left out, so nights and outages do not lengthen it.
     periods = (

@@ -182,9 +182,9 @@ class LiveAnalysis(Analysis):
 
     def restore(self, state: State, now_s: float) -> None:
         self.clock_us = state.note("clock_us", 0)
-        self.windows.restore(checkpoints.load_frames(state, "contacts"))
+        self.windows.restore(_stored_contacts(state, "contacts"))
         # The meter that held them is gone, so these flows are over.
-        for summary in checkpoints.load_frames(state, "open flows"):
+        for summary in _stored_contacts(state, "open flows"):
             self.windows.add(summary)
         for records in checkpoints.load_frames(state, _WAITING):
             self._waiting.add(records, now_s)
@@ -195,4 +195,8 @@ class LiveAnalysis(Analysis):
                 one.merge_worst(worst)
             for name in checkpoints.frame_names(state):
                 if (family := name.removeprefix(f"flagged by {one.name} as ")) != name:
-                    cast(LiveWindows, one.flagged[family]).restore(checkpoints.load_frames(state, name))
+                    cast(LiveWindows, one.flagged[family]).restore(_stored_contacts(state, name))
+
+
+def _stored_contacts(state: State, name: str) -> list[pl.DataFrame]:
+    return [contacts.completed(frame) for frame in checkpoints.load_frames(state, name)]

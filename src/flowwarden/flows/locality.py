@@ -15,6 +15,16 @@ PRIVATE_NETWORKS = (
 PRIVATE = AddressSet.of(PRIVATE_NETWORKS)
 # Multicast, broadcast and unspecified: never a host.
 NOT_HOSTS = AddressSet.of(["224.0.0.0/3", "0.0.0.0/8", "ff00::/8", "::/128"])
+# What the clouds document as the sources of their own probes and proxies.
+PLATFORM_NETWORKS = {
+    "fd00:ec2::/32": "an address of AWS's own services",
+    "168.63.129.16": "an address of Azure's own services",
+    **dict.fromkeys(
+        ["35.191.0.0/16", "130.211.0.0/22", "35.235.240.0/20", "2600:2d00:1::/48", "fd20:ce::254"],
+        "an address of Google Cloud's health checks, proxies or services",
+    ),
+}
+PLATFORM = AddressSet.of(PLATFORM_NETWORKS)
 
 
 @dataclass(frozen=True)

@@ -151,4 +151,5 @@ def _flow_frame(flows: Array, final: bool) -> pl.DataFrame:
         tunnel_src_ip=pl.when(tunnelled).then(_address("tunnel_src")),
         tunnel_dst_ip=pl.when(tunnelled).then(_address("tunnel_dst")),
     )
-    return conform(named.collect(engine="in-memory"))
+    frame = conform(named.collect(engine="in-memory"))
+    return frame if final else frame.with_columns(ongoing=~raw["finished"])

@@ -9,18 +9,14 @@ from pathlib import Path
 
 from flowwarden.errors import FlowwardenError
 from flowwarden.flows.addresses import Network, network_range, parse_network
+from flowwarden.flows.locality import PLATFORM_NETWORKS
 
 ALWAYS = {
     **dict.fromkeys(["127.0.0.0/8", "::1"], "a loopback address"),
     **dict.fromkeys(["0.0.0.0/8", "240.0.0.0/4", "::"], "no host's address"),
     **dict.fromkeys(["169.254.0.0/16", "fe80::/10"], "a link-local address"),
     **dict.fromkeys(["224.0.0.0/4", "ff00::/8"], "a multicast address"),
-    "fd00:ec2::/32": "an address of AWS's own services",
-    "168.63.129.16": "an address of Azure's own services",
-    **dict.fromkeys(
-        ["35.191.0.0/16", "130.211.0.0/22", "35.235.240.0/20", "2600:2d00:1::/48", "fd20:ce::254"],
-        "an address of Google Cloud's health checks, proxies or services",
-    ),
+    **PLATFORM_NETWORKS,
 }
 _RESOLVER_FILES = ("/etc/resolv.conf", "/run/systemd/resolve/resolv.conf")
 _SESSION_FOLDER = Path("/run/systemd/sessions")
