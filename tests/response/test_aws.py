@@ -198,3 +198,11 @@ def test_a_reply_that_is_not_from_aws_is_one_line(acl, monkeypatch):
     (enforcer := AwsNacl(id=acl)).ec2.meta.events.register("before-send", lambda **_: reply)
     with pytest.raises(FlowwardenError, match="Unable to parse"):
         enforcer.prepare()
+
+
+def test_an_allow_rule_for_everything_that_is_added_later_is_named_as_the_cause(aws, acl, state):
+    responder = Responder(state, Response(aws_nacl=AwsNacl(id=acl, first_rule=20)), [], "aws-nacl")
+    block(responder, state, "203.0.113.1", length_s=900)
+    allow(aws, acl, 10, "0.0.0.0/0")
+    responder.reconcile(NOW_S + 61)
+    assert "rule 10 allows 0.0.0.0/0" in responder.failures["203.0.113.1/32"]

@@ -37,8 +37,9 @@ class AwsNacl(AwsEnforcer):
         if not self.id:
             raise FlowwardenError("aws-nacl: set id under [response.aws_nacl] in --config")
         with aws_errors(self.id):
-            if not self._usable_numbers(self._inbound_rules()):
-                raise FlowwardenError(f"{self.id}: an allow rule comes before rule {self.first_rule}; lower first_rule")
+            early = [rule for rule in self._inbound_rules() if rule["RuleNumber"] <= self.first_rule]
+        if any(rule["RuleAction"] == "allow" and _cidr(rule).endswith("/0") for rule in early):
+            raise FlowwardenError(f"{self.id}: an allow rule comes before rule {self.first_rule}; lower first_rule")
 
     def reconcile(self, wanted: Sequence["Block"], state: "State", now_s: float) -> dict[str, str]:
         ledger, ranked = Ledger(state, f"{self.id}"), [block.network for block in wanted]
@@ -46,7 +47,9 @@ class AwsNacl(AwsEnforcer):
             rules = self._inbound_rules()
             ours = {rule["RuleNumber"]: _cidr(rule) for rule in rules if _entry(rule) in ledger.entries}
             foreign = {rule["RuleNumber"] for rule in rules} - ours.keys()
-            numbers = [number for number in self._usable_numbers(rules) if number not in foreign]
+            numbers = [
+                number for number in range(self.first_rule, self.first_rule + self.slots) if number not in foreign
+            ]
             places, failures = _placed(ranked, numbers, rules, ours)
             for number, network in list(ours.items()):
                 if places.get(network) != number:
@@ -106,18 +109,13 @@ class AwsNacl(AwsEnforcer):
         acls = self.ec2.describe_network_acls(NetworkAclIds=[self.id])["NetworkAcls"]
         return [rule for acl in acls for rule in acl["Entries"] if not rule["Egress"]]
 
-    def _usable_numbers(self, rules: list[dict[str, Any]]) -> range:
-        """The lowest match wins, so a deny above an allow might do nothing."""
-        allows = [rule["RuleNumber"] for rule in rules if rule["RuleAction"] == "allow" and _cidr(rule).endswith("/0")]
-        return range(self.first_rule, min([self.first_rule + self.slots, *allows]))
-
 
 def _placed(
     ranked: list[str], numbers: list[int], rules: list[dict[str, Any]], ours: dict[int, str]
 ) -> tuple[dict[str, int], dict[str, str]]:
     """A rule number for each network that can have one, worst first, and the cause for each that cannot.
 
-    A deny must come before every allow rule that covers any part of its network, on any port.
+    The lowest match wins, so a deny must come before every allow rule that covers any part of its network, on any port.
     """
     allows = {
         rule["RuleNumber"]: ip_network(_cidr(rule), strict=False) for rule in rules if rule["RuleAction"] == "allow"
