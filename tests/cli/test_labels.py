@@ -61,6 +61,8 @@ def test_rules_by_network_port_and_time_and_the_first_wins(tmp_path):
         ("label,source\nx,10.0.0.300", "rule 1: '10.0.0.300'"),
         ("label,sauce\nx,1", "no column is called 'sauce'"),
         ("", "no rules"),
+        ("label,port\nssh,22\nTotal,", "rule 2: 'Total' has no condition"),
+        ('{"label": "x", "port": 1}\n{"label": "x",}', "rule 2: Expecting"),
         ("label,sorce,port\nx,203.0.113.8,22", "no column is called 'sorce'"),
         ("label,Angreifer,port\nx,203.0.113.8,22", "no column is called 'Angreifer'"),
         ("label,source,prot\nx,203.0.113.8,22", "no column is called 'prot'"),
@@ -73,7 +75,7 @@ def test_rules_by_network_port_and_time_and_the_first_wins(tmp_path):
         ("label,port\nx,22.5", "'22.5' is no port"),
         ("label,port\nx,8.000", "'8.000' is no port"),
         ("label,start\nx,1/2/2026 12:00", "labels.csv: .*1/2/2026.* two ways"),
-        ("label,start\nx,\nx,1.77E+09", r"rule 2: '1.77E\+09' is no time"),
+        ("label,start\nx,2026-01-01\nx,1.77E+09", r"rule 2: '1.77E\+09' is no time"),
         ("label,start,end\nx,2026-01-02,2026-01-01", "ends before it starts"),
     ],
 )
@@ -114,6 +116,12 @@ def test_an_end_without_a_time_includes_its_day(tmp_path):
 def test_extra_columns_and_a_port_with_a_decimal_point(tmp_path):
     rules = "ID,Label,Source IP,Dest Port,Ticket,Status,Added,Score,Kind\n1,ssh,,22.0,4711,open,2026-02-01,0.9,login\n"
     assert labelled(tmp_path, rules) == {"benign": 260, "ssh": 80}
+
+
+def test_comments_and_fences_are_no_rules_and_a_last_rule_may_fit_everything(tmp_path):
+    assert labelled(tmp_path, "```\nlabel,port\n# known\nbenign,22\nrest,\n```") == {"benign": 80, "rest": 260}
+    assert labelled(tmp_path, '# mine\n{"label": "ssh", "port": 22}')["ssh"] == 80
+    assert labelled(tmp_path, '[[rule]]\nlabel = "ssh"\nport = 22\n', "A.TOML")["ssh"] == 80
 
 
 def test_a_rule_labelled_clean_names_no_attack(tmp_path):

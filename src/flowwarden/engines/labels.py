@@ -55,15 +55,21 @@ _log = logging.getLogger("flowwarden")
 def read_labels(path: str | os.PathLike[str], date_order: str | None = None) -> LabelRules:
     text, stated, ignored = read_text(path, "the labels"), {}, set[str]()
     with _errors_at(f"{path}: cannot read the labels"):
-        entries = _entries(text.strip("\n "), Path(path).suffix)
+        entries = _entries(text.strip("\n "), Path(path).suffix.lower())
     for number, entry in enumerate(entries, 1):
         with _errors_at(f"{path}, rule {number}"):
             stated[number] = _stated(entry, ignored)
     with _errors_at(f"{path}"):
         times = _times({one[key] for one in stated.values() for key in ("start", "end") if key in one}, date_order)
-    rules = []
+    rules: list[Rule] = []
     for number, fields in stated.items():
         with _errors_at(f"{path}, rule {number}"):
+            if (
+                fields.keys() == {"label"}
+                and not says_benign(fields["label"])
+                and all(one.label != BENIGN for one in rules)
+            ):
+                raise ValueError(f"{fields['label']!r} has no condition, so no flow would be left benign")
             rules += _rules(fields, times) if fields else []
     if not rules:
         raise FlowwardenError(f"{path}: holds no rules; docs/training.md shows how to write them")
@@ -83,11 +89,16 @@ def _errors_at(place: str) -> Iterator[None]:
 def _entries(text: str, suffix: str) -> list[Entry]:
     if suffix == ".toml":
         return [list(entry.items()) for entries in tomllib.loads(text).values() for entry in entries]
+    lines = [line for line in text.split("\n") if not line.startswith(("#", "```"))]
+    text = "\n".join(lines).strip()
     if text.startswith("["):
         return [list(entry.items()) for entry in json.loads(text)]
     if text.startswith("{"):
-        return [list(json.loads(line).items()) for line in text.split("\n") if line.strip()]
-    lines = [line for line in text.split("\n") if not line.startswith("#")]
+        entries = []
+        for number, line in enumerate(filter(str.strip, lines), 1):
+            with _errors_at(f"rule {number}"):
+                entries.append(list(json.loads(line).items()))
+        return entries
     for at, line in enumerate(lines[:_MOST_TITLE_LINES]):
         delimiter = max(",;\t|", key=line.count)
         names = [_plain(name) for name in line.split(delimiter)]

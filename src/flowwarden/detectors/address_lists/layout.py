@@ -35,7 +35,8 @@ def listing_texts(text: str, left_out: Counter[str]) -> pl.DataFrame:
     is_row = _TEXT.str.contains(rf"""(?:^|[{_DELIMITERS}])[\s"'=]*\[?{ADDRESS}""")
     first = lines.filter(is_row).head(1)
     if first.is_empty():
-        return lines.filter(_TEXT != "").select("line", "text")
+        refuse(lines, _TEXT != "", "is no address, prefix or range, and no other line holds one")
+        return lines.clear().select("line", "text")
     row = first["text"].item()
     above = lines.filter(pl.col("line") < first["line"].item())
     heading_line, delimiter, names = _heading(above, row) or (first["line"].item(), "", [])
