@@ -15,6 +15,8 @@ from flowwarden.flows.labels import family_of
         ("Brute Force -XSS", "web"),
         ("DDOS attack-HOIC", "ddos"),
         ("DoS attacks-SlowHTTPTest", "dos"),
+        *((label, "ddos") for label in ("DrDoS_DNS", "DrDoS_MSSQL", "Syn", "UDP-lag", "UDPLag", "TFTP", "WebDDoS")),
+        ("Reconnaissance", "probe"),
         ("SSH-Patator", "brute_force"),
         ("Infiltration - Portscan", "probe"),
         ("Infilteration", "infiltration"),

@@ -10,7 +10,7 @@ from flowwarden.errors import FlowwardenError
 from flowwarden.readers.formats.aws import LOST_BY_AWS
 from tests.support import traffic
 from tests.support.renderers import AWS_FIELDS, aws, aws_lines, aws_records, lines
-from tests.support.tables import detect, read
+from tests.support.tables import detect, kinds_and_sources, read
 
 CONNECTIONS = traffic.browsing(flows=20)
 RECORDS = list(aws_records(CONNECTIONS))
@@ -135,3 +135,36 @@ def test_findings_carry_the_region_of_the_records_or_of_the_standard_path(path, 
     (tmp_path / path).write_bytes(lines([" ".join(fields), *aws_lines(records, fields)]))
     (finding,) = flowwarden.detect(tmp_path).findings
     assert finding.evidence["resource"].get("region") == region
+
+
+def with_direction(connections, interface_address):
+    """As logged by an interface that passes on the packets of other addresses."""
+    fields, records = [*AWS_FIELDS, "pkt-srcaddr", "pkt-dstaddr", "flow-direction"], []
+    for record in aws_records(connections):
+        leaves = record["srcaddr"].startswith("10.")
+        own = {"pkt-srcaddr": record["srcaddr"], "pkt-dstaddr": record["dstaddr"]}
+        for end, direction in interface_address(leaves):
+            records.append(record | own | {end: "10.0.0.200", "flow-direction": direction})
+    return lines([" ".join(fields), *aws_lines(records, fields)])
+
+
+@pytest.mark.parametrize(
+    "legs",
+    [
+        lambda leaves: [("srcaddr", "egress") if leaves else ("dstaddr", "ingress")],
+        lambda leaves: [("dstaddr", "ingress") if leaves else ("srcaddr", "egress")],
+    ],
+    ids=["a pod's node", "a NAT gateway"],
+)
+@pytest.mark.parametrize("peer", ["8.8.4.4", "93.184.216.34"])
+def test_the_outside_peer_of_a_forwarding_interface_is_not_local(legs, peer):
+    upload = [traffic.Connection(0, traffic.CLIENT, peer, 4444, sent=30_000_000, received=900)]
+    findings = detect(upload, lambda connections: with_direction(connections, legs))
+    assert kinds_and_sources(findings) == {("exfiltration", traffic.CLIENT)}
+
+
+def test_a_nodata_line_does_not_show_the_order_of_the_others():
+    fields = [{"packets": "bytes", "bytes": "packets"}.get(name, name) for name in AWS_FIELDS]
+    silent = "2 012345678901 eni-0aa11111 - - - - - - - 1767268800 1767268860 - NODATA"
+    with pytest.raises(FlowwardenError, match="--log-format"):
+        read(lines([silent, *aws_lines(RECORDS, fields)]))

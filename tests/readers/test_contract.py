@@ -117,7 +117,7 @@ def eventful_capture(tmp_path_factory):
 
 
 def printed(*arguments):
-    return source(subprocess.run(arguments, capture_output=True, check=True, env={"TZ": "UTC"}).stdout)
+    return source(subprocess.run(arguments, capture_output=True, check=True).stdout)
 
 
 @pytest.mark.parametrize("layout", ["csv", "json"])

@@ -102,7 +102,7 @@ def test_a_bad_json_line_is_counted_and_located(line):
     assert len(flows) == 12 and tally.bad_row_places[0].startswith("input.log, line 4")
 
 
-def test_a_mostly_bad_file_is_refused_with_the_cause():
+def test_a_wholly_bad_file_is_refused_with_the_cause():
     with pytest.raises(FlowwardenError, match=r"12 of 12 rows are bad.*line 2: unreadable id.orig_h"):
         read(table(changed([2], lambda cell: "host")))
 

@@ -23,6 +23,11 @@ def spelled(time_s, spelling):
     return datetime.fromtimestamp(time_s, UTC).strftime(spelling)
 
 
+def spelled_locally(time_s, spelling):
+    """nfdump and ra print their machine's time, and no zone."""
+    return datetime.fromtimestamp(time_s).strftime(spelling)
+
+
 def frames(connections):
     timed = []
     for one in connections:
@@ -111,13 +116,19 @@ def aws(connections, fields=AWS_FIELDS):
     return lines([" ".join(fields), *aws_lines(aws_records(connections), fields)])
 
 
+def frame_counts(one, from_src):
+    """Packets, and bytes with each packet's Ethernet header."""
+    count, size_bytes, _ = one.side(from_src)
+    return count, size_bytes + 14 * count
+
+
 def azure_vnet(connections):
     tuples = []
     for one in connections:
         ends = (
             f"{one.src},{one.dst},{one.src_port},{one.port},{one.protocol},{'O' if one.src.startswith('10.') else 'I'}"
         )
-        counts = ",".join(map(str, one.side(True)[:2] + one.side(False)[:2]))
+        counts = ",".join(map(str, frame_counts(one, True) + frame_counts(one, False)))
         tuples += [
             f"{one.start_s * 1000:.0f},{ends},B,NX,0,0,0,0",
             f"{one.end_s * 1000:.0f},{ends},E,NX,{counts}",
@@ -131,7 +142,7 @@ def azure_nsg(connections):
     def record(one):
         ends = f"{one.src},{one.dst},{one.src_port},{one.port},{'T' if one.protocol == TCP else 'U'},"
         ends += "O" if one.src.startswith("10.") else "I"
-        counts = ",".join(map(str, one.side(True)[:2] + one.side(False)[:2]))
+        counts = ",".join(map(str, frame_counts(one, True) + frame_counts(one, False)))
         tuples = [f"{int(one.start_s)},{ends},A,B,,,,", f"{int(one.end_s)},{ends},A,E,{counts}"]
         return {"properties": {"Version": 2, "flows": [{"flows": [{"flowTuples": tuples}]}]}}
 
@@ -180,6 +191,20 @@ def suricata(connections):
     return lines(json.dumps(event(one)) for one in connections)
 
 
+def suricata_netflow(connections):
+    def event(one, ends, count, size_bytes, flags):
+        start, end = (spelled(at, "%Y-%m-%dT%H:%M:%S.%f+0000") for at in (one.start_s, one.end_s))
+        return {
+            "timestamp": end, "flow_id": one.src_port, "event_type": "netflow",
+            **dict(zip(["src_ip", "dest_ip", "src_port", "dest_port"], ends, strict=True)),
+            "proto": "TCP" if one.protocol == TCP else "UDP",
+            "netflow": {"pkts": count, "bytes": size_bytes + 14 * count, "start": start, "end": end},
+            **({"tcp": {"tcp_flags": f"{flags:02x}"}} if one.protocol == TCP else {}),
+        }  # fmt: skip
+
+    return lines(json.dumps(event(*direction)) for direction in directions(connections))
+
+
 def _letters(flags):
     return "".join(letter for bit, letter in enumerate("FSRPA") if flags >> bit & 1)
 
@@ -187,9 +212,10 @@ def _letters(flags):
 def argus(connections):
     def row(one):
         (sent, sent_bytes, out), (received, received_bytes, back) = one.side(True), one.side(False)
+        state = f"{_letters(out)}_{_letters(back)}" if one.protocol == TCP else "CON" if received else "INT"
         return [
-            spelled(one.start_s, "%Y/%m/%d %H:%M:%S.%f"), f"{one.end_s - one.start_s:.6f}", "tcp" if one.protocol == TCP else "udp",
-            one.src, one.src_port, "   ->", one.dst, one.port, f"{_letters(out)}_{_letters(back)}", sent + received,
+            spelled_locally(one.start_s, "%Y/%m/%d %H:%M:%S.%f"), f"{one.end_s - one.start_s:.6f}", "tcp" if one.protocol == TCP else "udp",
+            one.src, one.src_port, "  <->" if state == "CON" else "   ->", one.dst, one.port, state, sent + received,
             sent_bytes + received_bytes + 14 * (sent + received), sent_bytes + 14 * sent, sent, "",
         ]  # fmt: skip
 
@@ -199,7 +225,8 @@ def argus(connections):
 
 def nfdump(connections):
     rows = [
-        [spelled(one.start_s, "%Y-%m-%d %H:%M:%S.%f")[:-3], f"{one.end_s - one.start_s:.3f}", one.protocol, src, src_port, dst, dst_port, count, size_bytes, 1]
+        [spelled_locally(one.start_s, "%Y-%m-%d %H:%M:%S.%f")[:-3], f"{one.end_s - one.start_s:.3f}", one.protocol,
+         src, src_port, dst, dst_port, count, size_bytes, 1]
         for one, (src, dst, src_port, dst_port), count, size_bytes, _ in directions(connections)
     ]  # fmt: skip
     return lines(
@@ -210,7 +237,26 @@ def nfdump(connections):
     )
 
 
+def nfdump_records(connections):
+    """As `nfdump -o json` has them."""
+    for one, (src, dst, src_port, dst_port), count, size_bytes, flags in directions(connections):
+        first, last = (spelled_locally(at, "%Y-%m-%dT%H:%M:%S.%f")[:-3] for at in (one.start_s, one.end_s))
+        version = 6 if ":" in src else 4
+        yield {
+            "type": "FLOW", "sampled": 0, "first": first, "last": last, "received": last, "in_packets": count,
+            "in_bytes": size_bytes, "proto": one.protocol,
+            "tcp_flags": "".join(letter if flags >> 7 - at & 1 else "." for at, letter in enumerate("CEUAPRSF")),
+            "src_port": src_port, "dst_port": dst_port, f"src{version}_addr": src, f"dst{version}_addr": dst,
+        }  # fmt: skip
+
+
+def nfdump_json(connections):
+    return json.dumps(list(nfdump_records(connections)), indent="\t").encode()
+
+
 RENDERERS = {
     render.__name__: render
-    for render in (capture, zeek, zeek_json, aws, azure_vnet, azure_nsg, gcp, suricata, argus, nfdump)
-}
+    for render in (
+        capture, zeek, zeek_json, aws, azure_vnet, azure_nsg, gcp, suricata, suricata_netflow, argus, nfdump, nfdump_json
+    )
+}  # fmt: skip

@@ -16,13 +16,15 @@ _KDD_FAMILIES = {
     "u2r": "u2r bufferoverflow loadmodule perl rootkit ps sqlattack xterm httptunnel",
 }
 _WHOLE_LABELS = {label: family for family, labels in _KDD_FAMILIES.items() for label in labels.split()}
+# CIC-DDoS2019 names these attacks by the protocol that they abuse, and nothing else.
+_WHOLE_LABELS |= dict.fromkeys("syn udp udplag tftp ldap mssql netbios portmap".split(), "ddos")
 # The first match wins. Labels are matched on their ASCII words, as the dash between them comes in three encodings.
 _PATTERNS = [
     # An attempt that carried no attack is benign, as the corrected releases' authors advise.
     (BENIGN, r"^(flow )?((from|to) )?(benign|normal|legitimate)\b|^(0|0 0|false)$|\battempted\b"),
     ("web", r"\bweb\b|\bxss\b|\bsql\b"),
-    ("probe", r"scan|probe|sweep"),
-    ("ddos", r"ddos"),
+    ("probe", r"scan|probe|sweep|\brecon(naissance)?\b"),
+    ("ddos", r"dr?dos"),
     ("dos", r"\bdos\b|flood|heartbleed"),
     ("brute_force", r"brute|patator"),
     ("botnet", r"\bbot\b|botnet|\bc c\b|beacon|command and control"),

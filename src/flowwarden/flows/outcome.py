@@ -11,6 +11,7 @@ FIRST_UNPRIVILEGED_PORT, FIRST_EPHEMERAL_PORT = 1024, 32768
 ICMP_REQUESTS, ICMPV6_REQUESTS = [8, 13, 15, 17], [128]
 # A TCP packet without payload: 20 bytes of header after the IP header, and up to 24 of options.
 _TCP_HEADER_BYTES, _TCP_OPTION_BYTES, _USUAL_OPTION_BYTES, _UDP_HEADER_BYTES = 20, 24, 12, 8
+_ETHERNET_HEADER_BYTES = 14
 
 _protocol = pl.col("protocol")
 is_icmp = (_protocol == ICMP) | (_protocol == ICMPV6)
@@ -38,6 +39,11 @@ def carries_payload(packets: pl.Expr, size_bytes: pl.Expr, ip_header: pl.Expr) -
     return size_bytes > packets * (ip_header + _TCP_HEADER_BYTES + _TCP_OPTION_BYTES)
 
 
+def without_ethernet(frame_bytes: pl.Expr, packets: pl.Expr) -> pl.Expr:
+    """IP-layer bytes, for a source that counts whole frames."""
+    return (frame_bytes - _ETHERNET_HEADER_BYTES * packets).clip(0)
+
+
 def header_bytes(packets: pl.Expr, ip_header: pl.Expr) -> pl.Expr:
     """The usual share of headers in `packets`, to convert between payload and IP-layer bytes."""
     transport = pl.when(_protocol == TCP).then(_TCP_HEADER_BYTES + _USUAL_OPTION_BYTES)
@@ -56,11 +62,15 @@ def outcome_from_flags(
     tcp = (
         pl.when(has(src_flags, SYN))
         .then(
-            # The opener's own ACK shows an answer even where the sensor sees one direction only.
-            pl.when(has(dst_flags, SYN) | (has(src_flags, ACK) & ~has(src_flags, RST)) | has(src_flags, PSH))
-            .then(outcome("answered"))
-            .when(has(dst_flags, RST))
+            # A closed port resets whatever comes, be it a SYN-ACK or a SYN with payload.
+            pl.when(has(dst_flags, RST) & ~has(dst_flags, SYN | PSH | FIN))
             .then(outcome("refused"))
+            # With no reply and no more to come, this is a stray SYN-ACK.
+            .when(~replied, has(src_flags, ACK) & ~has(src_flags, PSH | FIN | RST))
+            .then(outcome("midstream"))
+            # The opener's own ACK shows an answer even where the sensor sees one direction only.
+            .when(has(dst_flags, SYN) | (has(src_flags, ACK) & ~has(src_flags, RST)) | has(src_flags, PSH))
+            .then(outcome("answered"))
             .when(replied)
             .then(outcome("answered"))
             .otherwise(outcome("unanswered"))

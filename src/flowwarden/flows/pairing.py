@@ -6,25 +6,32 @@ Records have the common address, port and time columns, `packets` and `bytes`. W
 - `observer`, which tells two sensors' copies apart where `interface_id` does not;
 - `own_ip`, the address of the logged side;
 - `opens`, if the sender opened the flow, and `continues`, if the record cannot be a flow's first;
-- `reverse_packets` and `reverse_bytes`, if the record covers the way back too.
+- `payload_bytes`; `outcome`, if the source has judged the record; `sampled`, if it covers only some of the packets;
+- `reverse_packets`, `reverse_bytes` and `reverse_payload_bytes`, if the record covers the way back too.
 """
+
+from typing import NamedTuple
 
 import polars as pl
 
-from flowwarden.flows.initiator import orient, serving_endpoints
+from flowwarden.flows.initiator import orient, serving_endpoints, with_signs
 from flowwarden.flows.interfaces import mark_own_end, own_addresses
-from flowwarden.flows.keys import hash_of
+from flowwarden.flows.labels import BENIGN, families
 from flowwarden.flows.parts import LocalParts, Parts
 from flowwarden.flows.runs import Aggregate, reduce_runs
 from flowwarden.flows.schema import RESOURCE_COLUMNS
 from flowwarden.flows.spill import Partitions
+from flowwarden.flows.stitching import KEY, PAIR, number_conversations
 from flowwarden.flows.tally import Tally
 
-# A longer silence ends a flow. Record times may be a minute late, and windows a minute apart.
-STITCH_GAP_S = 120
-CONTINUATION_GAP_S = 3600
-_KEY = ["a_ip", "b_ip", "a_port", "b_port", "protocol"]
-PAIR = pl.col("a_ip").hash(1) ^ pl.col("b_ip").hash(2)
+_SIZES = ("packets", "bytes", "payload_bytes")
+
+
+class _Summary(NamedTuple):
+    serving: pl.Series
+    flows: int
+    repeats: int
+    lacks_sizes: bool
 
 
 class Pairing:
@@ -51,33 +58,32 @@ def prepared(records: pl.DataFrame) -> pl.DataFrame:
 def paired(records: Parts, tally: Tally) -> Parts:
     """Flows, from prepared records in parts by `PAIR`. They are counted in the tally."""
     results, conversations = records.sifted(_conversations)
-    tally.flows += sum(count for _, count, _ in results)
-    tally.skip("records delivered twice", sum(repeats for _, _, repeats in results))
+    tally.flows += sum(part.flows for part in results)
+    tally.skip("records delivered twice", sum(part.repeats for part in results))
+    if any(part.lacks_sizes for part in results):
+        tally.lacking.add("some sizes")
     # A service is recognised in one pair of hosts and then known in all.
-    serving = pl.concat([pl.Series(dtype=pl.UInt64), *(endpoints for endpoints, _, _ in results)]).unique()
+    serving = pl.concat([pl.Series(dtype=pl.UInt64), *(part.serving for part in results)]).unique()
     own = own_addresses(conversations)
     return conversations.then(lambda part: orient(mark_own_end(part, own), serving))
 
 
-def _conversations(records: pl.DataFrame) -> tuple[tuple[pl.Series, int, int], pl.DataFrame]:
-    numbered = _number_conversations(records)
+def _conversations(records: pl.DataFrame) -> tuple[_Summary, pl.DataFrame]:
+    numbered = number_conversations(records)
     distinct = _without_repeats(numbered)
-    conversations = _with_unknown_sizes(_sum_conversations(distinct))
-    return (serving_endpoints(conversations), len(conversations), len(numbered) - len(distinct)), conversations
+    conversations = with_signs(_with_unknown_sizes(_sum_conversations(distinct)))
+    serving, repeats = serving_endpoints(conversations), len(numbered) - len(distinct)
+    return _Summary(serving, len(conversations), repeats, _lacks_sizes(conversations)), conversations
 
 
 def _with_reverse_records(records: pl.DataFrame) -> pl.DataFrame:
     if "reverse_packets" not in records.columns:
         return records
-    swapped = {
-        "src_ip": "dst_ip",
-        "src_port": "dst_port",
-        "packets": "reverse_packets",
-        "bytes": "reverse_bytes",
-    }
-    reverse = records.filter(pl.col("reverse_packets") > 0).rename(swapped | {b: a for a, b in swapped.items()})
-    reverse = reverse.drop("opens", "flags", strict=False)
-    return pl.concat([records, reverse], how="diagonal").drop("reverse_packets", "reverse_bytes")
+    sizes = {name: f"reverse_{name}" for name in _SIZES if f"reverse_{name}" in records.columns}
+    swapped = {"src_ip": "dst_ip", "src_port": "dst_port", **sizes}
+    reverse = records.filter(pl.coalesce("reverse_packets", "reverse_bytes") > 0)
+    reverse = reverse.rename(swapped | {b: a for a, b in swapped.items()}).drop("opens", "flags", strict=False)
+    return pl.concat([records, reverse], how="diagonal").drop(sizes.values())
 
 
 def _in_address_order(records: pl.DataFrame) -> pl.DataFrame:
@@ -91,27 +97,10 @@ def _in_address_order(records: pl.DataFrame) -> pl.DataFrame:
     }
     ordered = records.lazy().with_columns(from_a=lower).with_columns(**ends)
     if "own_ip" in records.columns:
-        ordered = ordered.with_columns(a_is_own=pl.col("own_ip") == pl.col("a_ip")).drop("own_ip")
+        own_ip = pl.col("own_ip")
+        a_is_own = pl.when(own_ip == pl.col("a_ip")).then(True).when(own_ip == pl.col("b_ip")).then(False)
+        ordered = ordered.with_columns(a_is_own=a_is_own).drop("own_ip")
     return ordered.drop("src_ip", "dst_ip", "src_port", "dst_port").collect()
-
-
-def _number_conversations(records: pl.DataFrame) -> pl.DataFrame:
-    start_s, end_s = pl.col("start").dt.epoch("s"), pl.col("end").dt.epoch("s")
-    # One sort on one number: the key's hash, then the time.
-    order = hash_of(_KEY).cast(pl.Int128) * 2**40 + start_s.cast(pl.Int128)
-    ordered = records.rechunk()[records.select(order.arg_sort()).to_series()]
-    new_key = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in _KEY)
-    # Each key gets its own stretch of one time line, so a single running maximum serves them all.
-    offset_s = pl.col("key_number").cast(pl.Int64) * 2**36
-    silence_s = offset_s + start_s - (offset_s + end_s).cum_max().shift()
-    gap_s = pl.lit(STITCH_GAP_S)
-    if "continues" in records.columns:
-        gap_s = pl.when("continues").then(CONTINUATION_GAP_S).otherwise(gap_s)
-    return (
-        ordered.with_columns(key_number=new_key.cum_sum())
-        .with_columns(conversation=(silence_s > gap_s).fill_null(True).cum_sum().set_sorted())
-        .drop("key_number")
-    )
 
 
 def _without_repeats(records: pl.DataFrame) -> pl.DataFrame:
@@ -126,7 +115,7 @@ def _without_repeats(records: pl.DataFrame) -> pl.DataFrame:
     if suspects.is_empty():
         return records
     doubtful = records.with_row_index().filter(conversation.is_in(suspects.implode()))
-    repeats = doubtful.filter(~pl.struct(pl.exclude("index", *_KEY)).is_first_distinct())["index"]
+    repeats = doubtful.filter(~pl.struct(pl.exclude("index", *KEY)).is_first_distinct())["index"]
     return records.filter(~pl.int_range(pl.len(), dtype=pl.UInt32).is_in(repeats.implode()))
 
 
@@ -136,7 +125,7 @@ def _sum_conversations(records: pl.DataFrame) -> pl.DataFrame:
     watcher = pl.col(observer or "conversation").to_physical()
     begins = conversation.ne_missing(conversation.shift())
     sided, aggregates = _by_side(records)
-    aggregates |= {name: "first" for name in (*_KEY, *RESOURCE_COLUMNS, "a_is_own") if name in present}
+    aggregates |= {name: "first" for name in (*KEY, *RESOURCE_COLUMNS, "a_is_own") if name in present}
     other_observer = ~begins & watcher.ne_missing(watcher.shift())
     if (shared := sided.filter(other_observer)["conversation"]).is_empty():
         return reduce_runs(sided, sided.select(begins).to_series(), aggregates)
@@ -154,8 +143,10 @@ def _sum_conversations(records: pl.DataFrame) -> pl.DataFrame:
 def _by_side(records: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, Aggregate]]:
     """The records with a column for each end of what a sender reports, and how each column adds up."""
     present, columns = records.columns, dict[str, tuple[pl.Expr, Aggregate]]()
+    sizes = [name for name in _SIZES if name in present]
+    is_attack = pl.lit(families(records["label"]) != BENIGN) if "label" in present else None
     for end, sent in {"a": pl.col("from_a"), "b": ~pl.col("from_a")}.items():
-        columns |= {f"{end}_{name}": (pl.col(name) * sent, "sum") for name in ("packets", "bytes")}
+        columns |= {f"{end}_{name}": (pl.col(name) * sent, "sum") for name in sizes}
         columns[f"{end}_start"] = pl.when(sent).then("start"), "min"
         if "flags" in present:
             columns[f"{end}_flags"] = pl.when(sent).then("flags"), "bitwise_or"
@@ -163,16 +154,30 @@ def _by_side(records: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, Aggregate]]
             columns[f"{end}_passed"] = sent & ~pl.col("blocked").fill_null(False), "bitwise_or"
         if "opens" in present:
             columns[f"{end}_opens"] = sent & pl.col("opens"), "max"
-    if records["packets"].has_nulls() or records["bytes"].has_nulls():
-        columns |= {f"{name}_known": (pl.col(name).is_not_null(), "max") for name in ("packets", "bytes")}
-    columns |= {name: (pl.col(name), "max") for name in ("end", "label") if name in present}
+        if is_attack is not None:
+            columns[f"{end}_label"] = pl.when(sent).then(pl.col("label").cast(pl.String)), "max"
+            columns[f"{end}_attack"] = pl.when(sent & is_attack).then(pl.col("label").cast(pl.String)), "max"
+    columns |= {f"{name}_known": (pl.col(name).is_not_null(), "max") for name in sizes if records[name].has_nulls()}
+    columns |= {name: (pl.col(name), "max") for name in ("end", "sampled") if name in present}
+    if "continues" in present:
+        columns["continues"] = pl.col("continues").fill_null(False), "min"
+    if "outcome" in present:
+        # The outcomes are listed from the furthest that an attempt can get.
+        columns["furthest"] = pl.col("outcome").to_physical(), "min"
     sided = records.with_columns(**{name: value for name, (value, _) in columns.items()})
     return sided, {name: how for name, (_, how) in columns.items()}
 
 
 def _with_unknown_sizes(conversations: pl.DataFrame) -> pl.DataFrame:
     """A sum of unknown counts comes out as zero, which would say that nothing was sent."""
-    if "packets_known" not in conversations.columns:
-        return conversations
-    sizes = [pl.when(f"{name}_known").then(f"{end}_{name}") for end in "ab" for name in ("packets", "bytes")]
-    return conversations.with_columns(sizes).drop("packets_known", "bytes_known")
+    doubtful = [name for name in _SIZES if f"{name}_known" in conversations.columns]
+    sizes = [pl.when(f"{name}_known").then(f"{end}_{name}") for end in "ab" for name in doubtful]
+    return conversations.with_columns(sizes).drop(f"{name}_known" for name in doubtful)
+
+
+def _lacks_sizes(conversations: pl.DataFrame) -> bool:
+    """What a firewall stopped has no size to miss."""
+    unsized = conversations.filter(pl.col("a_bytes").is_null())
+    return not (
+        unsized.filter(pl.col("a_passed") | pl.col("b_passed")) if "a_passed" in unsized else unsized
+    ).is_empty()

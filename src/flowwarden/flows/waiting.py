@@ -54,7 +54,7 @@ class WaitingRecords:
         records = self.records()
         signs = [pl.col(_SENDER).min() != pl.col(_SENDER).max(), _arrived.min() <= now_s - self._lateness_s]
         signs += [pl.col("blocked").any()] if "blocked" in records.columns else []
-        signs += [pl.col("reverse_packets").is_not_null().any()] if "reverse_packets" in records.columns else []
+        signs += [pl.col("reverse_bytes").is_not_null().any()] if "reverse_bytes" in records.columns else []
         is_known = self._keyed().select(pl.any_horizontal(signs).over(_CONVERSATION)).to_series()
         return _paired(records.filter(is_known), Tally())
 

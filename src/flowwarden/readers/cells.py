@@ -1,11 +1,14 @@
 """Cells to typed values. A cell that cannot be read marks its row, and is never taken for unknown."""
 
+from datetime import tzinfo
+
 import polars as pl
 
 from flowwarden.flows.addresses import AddressBook
 from flowwarden.flows.schema import PROBLEM, PROTOCOL_NUMBERS, TIME
 from flowwarden.readers.format import DTYPES, FEW_ROWS, NUMERIC_CELLS, Cell, Rows, by_symbol, nulls
-from flowwarden.readers.times import from_epoch, parse_times
+from flowwarden.readers.times import from_epoch, is_rounded, is_unset, parse_times
+from flowwarden.readers.zones import from_zone
 
 _MISSING = ["", "-", "(empty)", "null", "NULL", "None", "NA", "N/A", "n/a"]
 _TRUTH = {
@@ -24,13 +27,14 @@ _DECIMAL_MARK = r"^[-+]?(?:[\d{other}]*{mark}(?:\d{{1,2}}|\d{{4,}}|\d+[eE].+)|(?
 _SAMPLE_ROWS = 4096
 
 
-def typed_fields(rows: Rows, date_order: str | None, addresses: AddressBook) -> pl.DataFrame:
+def typed_fields(rows: Rows, date_order: str | None, zone: tzinfo | None, addresses: AddressBook) -> pl.DataFrame:
+    """`zone` is that of times which name none; None is this machine's."""
     frame, kinds = rows.frame, rows.format.fields
     date_order = date_order or ("day-first" if rows.format.day_first else None)
     decimal_comma = _uses_decimal_comma(rows)
     columns, problems = [], []
     for name, dtype in frame.schema.items():
-        if name not in kinds or (dtype == pl.Float64 and kinds[name] == Cell.NUMBER):
+        if name not in kinds or name in rows.format.spare_times or (dtype == pl.Float64 and kinds[name] == Cell.NUMBER):
             continue
         raw = frame[name]
         if kinds[raw.name] == Cell.ADDRESS and not raw.dtype.is_nested():
@@ -40,6 +44,13 @@ def typed_fields(rows: Rows, date_order: str | None, addresses: AddressBook) -> 
             is_symbol = raw.dtype == pl.String and kinds[raw.name] in (Cell.SYMBOL, Cell.BOOLEAN, Cell.PROTOCOL)
             raw = _without_missing(raw.cast(pl.Categorical) if is_symbol else raw)
             typed = _parse(raw, kinds[raw.name], decimal_comma, date_order).alias(raw.name)
+        if kinds[raw.name] == Cell.TIME:
+            typed = from_zone(typed, raw, zone)
+        if name == rows.format.local_time and is_unset(typed).any():
+            spares = [_without_missing(frame[spare]) for spare in rows.format.spare_times if spare in frame.columns]
+            columns += [
+                from_zone(_parse(one, Cell.TIME, False, date_order), one, zone).alias(one.name) for one in spares
+            ]
         columns.append(typed)
         if typed.null_count() == raw.null_count():
             continue
@@ -47,6 +58,11 @@ def typed_fields(rows: Rows, date_order: str | None, addresses: AddressBook) -> 
             continue
         shown = pl.lit(raw).cast(pl.String).str.slice(0, 40)
         message = pl.format(f"unreadable {raw.name}: '{{}}'", shown)
+        if kinds[raw.name] == Cell.TIME and raw.dtype == pl.String:
+            rounded = pl.format(
+                f"a rounded {raw.name}: '{{}}' has lost digits, as in a spreadsheet; export it again", shown
+            )
+            message = pl.when(is_rounded(raw)).then(rounded).otherwise(message)
         problems.append(pl.when(pl.lit(typed.is_null() & raw.is_not_null())).then(message))
     return frame.with_columns(*columns, pl.coalesce(PROBLEM, *problems))
 
@@ -88,13 +104,17 @@ def _parse(raw: pl.Series, kind: Cell, decimal_comma: bool, date_order: str | No
         case Cell.TIME if is_number:
             return from_epoch(raw)
         case Cell.TIME:
-            epochs = from_epoch(_numbers(raw, decimal_comma)) if raw.str.contains(r"^[\d.,eE+]+$").any() else None
+            epochs = _epochs(raw, decimal_comma) if raw.str.contains(r"^[\d.,eE+]+$").any() else None
             if epochs is not None and epochs.null_count() == raw.null_count():
                 return epochs
             times = parse_times(raw, date_order)
             return times if epochs is None else times.fill_null(epochs)
         case _:
             return _whole_numbers(raw, "," if decimal_comma else ".").cast(DTYPES[kind], strict=False)
+
+
+def _epochs(texts: pl.Series, decimal_comma: bool) -> pl.Series:
+    return from_epoch(_numbers(texts.set(is_rounded(texts), None), decimal_comma))
 
 
 def protocol_number(text: str) -> int | None:

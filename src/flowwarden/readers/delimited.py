@@ -11,16 +11,20 @@ import polars as pl
 
 from flowwarden.flows.schema import PROBLEM
 from flowwarden.flows.tally import Tally
-from flowwarden.readers.blocks import BYTE_ORDER_MARK, line_blocks, numbered_lines
+from flowwarden.readers.blocks import BYTE_ORDER_MARK, MAX_BLOCK_LINES, line_blocks, numbered_lines
 from flowwarden.readers.format import FILE, LINE, NUMERIC_CELLS, Cell, Format, Rows, nulls, recognise
 from flowwarden.readers.sources import Stream
 
 MAX_TITLE_LINES = 30
-_MAX_HEAD_LINES = 500
+_MAX_HEAD_LINES, _JUDGED_CHARACTERS = 500, 200
+# A header may lack a name for an index or a label.
+_LEAST_SHARE_OF_NAMES = 0.9
 _SEPARATORS = "\t,;| "
 _ARFF_ATTRIBUTE = re.compile(r"""@attribute\s+(?:'([^']*)'|"([^"]*)"|(\S+))""", re.IGNORECASE)
 _MAX_LAYOUTS_IN_A_BLOCK = 8
 _SMALL_FILE_BYTES = 2**22
+# Zeek names a log above its header, and in JSON gives each record that name as this field.
+_LOG_NAME, _LOG_NAME_FIELD = "#path\t", "_path"
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Layout:
     separator: str
     lines_above: int = 0
     comment_mark: str = "#"
+    log_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ def head_lines(head: bytes) -> list[str]:
 
 def find_layout(lines: list[str], formats: tuple[Format, ...]) -> Layout | None:
     attributes: list[str] = []
+    titles = 0
     for number, line in enumerate(lines):
         if attribute := _ARFF_ATTRIBUTE.match(line):
             attributes.append(attribute.group(attribute.lastindex or 0))
@@ -65,10 +71,45 @@ def find_layout(lines: list[str], formats: tuple[Format, ...]) -> Layout | None:
         elif layout := _as_header(line, formats):
             return replace(layout, lines_above=number + 1)
         elif layout := _as_first_row(line, formats):
-            return replace(layout, lines_above=number)
-        elif line.startswith("#fields") or (number >= MAX_TITLE_LINES and line.strip()[:1] not in "%@"):
+            return _headerless(lines, number, layout)
+        elif line.startswith("#fields") or (
+            line.strip()[:1] not in "%@" and not _could_be_row(line) and (titles := titles + 1) > MAX_TITLE_LINES
+        ):
             return None
     return None
+
+
+def _headerless(lines: list[str], number: int, layout: Layout) -> Layout | None:
+    """The layout that line `number` fits, unless the lines around it tell against it."""
+    # Rows under names that we do not know are another format's, however well they fit.
+    if any(_could_be_header(line, layout) for line in lines[:number]):
+        return None
+    if _is_mostly_unset(lines[number], layout):  # such a row fits many layouts
+        alike = (line for line in lines if len(split_cells(line, layout.separator)) == len(layout.header))
+        full = [line for line in alike if not _is_mostly_unset(line, layout)]
+        if full and not any(_as_first_row(line, [layout.format]) for line in full):
+            return None
+    positions = [str(at) for at in range(len(layout.header))]  # how pandas heads columns that have no names
+    for at, line in enumerate(lines[:number]):
+        cells = [cell for cell in split_cells(line, layout.separator) if cell]
+        if _could_be_row(line) and cells != positions[: len(cells)]:
+            return replace(layout, lines_above=at)
+    return replace(layout, lines_above=number)
+
+
+def _is_mostly_unset(line: str, layout: Layout) -> bool:
+    return split_cells(line, layout.separator).count("-") * 2 > len(layout.header)
+
+
+def _could_be_row(line: str) -> bool:
+    """Most cells of a record hold a digit, even of a torn one. Most words of a title do not."""
+    cells = re.findall(r"[^\t,;| ]+", line[:_JUDGED_CHARACTERS])
+    return not line.startswith("#") and sum(any(map(str.isdigit, cell)) for cell in cells) * 2 > len(cells)
+
+
+def _could_be_header(line: str, layout: Layout) -> bool:
+    words = [cell for cell in split_cells(line, layout.separator) if cell.lstrip("#_")[:1].isalpha()]
+    return len(words) >= _LEAST_SHARE_OF_NAMES * len(layout.header) and not any(word[-1] in ".,:" for word in words)
 
 
 @lru_cache(maxsize=256)
@@ -95,6 +136,8 @@ class DelimitedReader:
         self._formats = formats
         self._tally = tally
         self._next_line = first_line
+        # In joined Zeek logs: whether the latest header was that of a log without flows.
+        self._is_in_other_log = False
 
     def read(self, stream: Stream) -> Iterator[Rows]:
         for body in self._bodies(line_blocks(stream)):
@@ -110,7 +153,7 @@ class DelimitedReader:
             yield from [SmallFile(self._layout, body, self._next_line)] if is_small else self.read_body(body)
 
     def read_body(self, body: bytes) -> Iterable[Rows]:
-        return [tidy] if (tidy := self.read_tidy(body)) else self._read_untidy(body)
+        return [tidy] if not self._is_in_other_log and (tidy := self.read_tidy(body)) else self._read_untidy(body)
 
     def _bodies(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         """The blocks without the lines above and below their rows."""
@@ -118,7 +161,9 @@ class DelimitedReader:
         for block in blocks:
             start = 0
             while start < len(block) and (to_skip or block.startswith(b"#", start)):
-                start = block.index(b"\n", start) + 1
+                line_start, start = start, block.index(b"\n", start) + 1
+                if block.startswith(_LOG_NAME.encode(), line_start):
+                    self._layout = _named(self._layout, block[line_start:start].decode(errors="replace"))
                 if not to_skip and b"#fields" in block[:start].rsplit(b"\n", 2)[-2][:8]:
                     start = block.rfind(b"\n", 0, start - 1) + 1
                     break
@@ -130,6 +175,9 @@ class DelimitedReader:
             self._next_line += is_closed
 
     def _rows(self, frame: pl.DataFrame, layout: Layout) -> Rows:
+        if layout.log_name and _LOG_NAME_FIELD in layout.format.fields and _LOG_NAME_FIELD not in frame.columns:
+            name = pl.Series(_LOG_NAME_FIELD, [layout.log_name], pl.Categorical)
+            frame = frame.hstack([name.new_from_index(0, len(frame))])
         return Rows(frame, layout.format, layout.format.meter(layout.header), layout.separator == ";")
 
     def read_tidy(self, block: bytes) -> Rows | None:
@@ -142,6 +190,9 @@ class DelimitedReader:
         dtypes = {at: self._guess_dtype(layout.format.fields[name], sample[at]) for name, at in fields.items()}
         if not any(dtype.is_numeric() for dtype in dtypes.values()):
             return None  # nothing would tell a repeated header from a row
+        # As a number, a time would no longer show that it was rounded to 1.71E+09.
+        if b"+" in block and (b"E+" in block or b"e+" in block):
+            dtypes |= {at: pl.String() for name, at in fields.items() if layout.format.fields[name] == Cell.TIME}
         # The last column shows short rows by being null, so a dash must not make it so.
         markers = {str(at): "-" for at in dtypes if at < width - 1}
         try:
@@ -152,7 +203,7 @@ class DelimitedReader:
             return None
         if frame[str(width)].null_count() < len(frame) or (frame[str(width - 1)].has_nulls() and _has_empty_row(frame)):
             return None
-        named = [frame.get_column(str(at)).rename(name) for name, at in fields.items()]
+        named = [frame.get_column(str(at)).alias(name) for name, at in fields.items()]
         numbered = pl.DataFrame([*named, nulls(pl.String(), len(frame)).rename(PROBLEM)]).with_row_index(
             LINE, self._next_line
         )
@@ -163,6 +214,8 @@ class DelimitedReader:
         is_number = re.fullmatch(r"-?[\d.]*(e[-+]?\d+)?|nan|-?inf(inity)?", sample, re.IGNORECASE)
         if kind in (Cell.PORT, Cell.COUNT) and is_number:
             return pl.Float64() if "." in sample else pl.Int64()
+        if kind == Cell.TIME and "e" in sample.lower():
+            return pl.String()
         if kind in (Cell.TIME, Cell.PROTOCOL) and sample.isdigit():
             return pl.Int64()
         # Between semicolons, 1.234 may be a thousand and more.
@@ -174,17 +227,28 @@ class DelimitedReader:
         """Line by line. Joined files bring new headers, which apply from there on."""
         lines = numbered_lines(block, self._next_line).with_columns(pl.col("text").str.strip_chars("\r\ufeff"))
         self._next_line += len(lines)
+        self._tally.skip("empty lines", int((lines["text"] == "").sum()))
+        lines = lines.filter(pl.col("text") != "")
         # A header has no cell that is a number.
         wordy = lines.filter(~pl.col("text").str.contains(r"(^|[\t,;| \"])-?\d[\d.]*([\t,;| \"]|$)"))
         candidates = wordy.filter(pl.col("text").str.count_matches(r"[\t,;| ]+\W*\w") >= 2)["text"]
         headers = {text: _as_header(text, self._formats) for text in candidates.unique(maintain_order=True)[:256]}
-        found = wordy.filter(pl.col("text").is_in([text for text, layout in headers.items() if layout]))
-        self._tally.skip("repeated header lines", len(found))
+        is_header = pl.col("text").is_in([text for text, layout in headers.items() if layout])
+        self._tally.skip("repeated header lines", len(wordy.filter(is_header)))
+        found = wordy.filter(is_header | pl.col("text").str.contains(f"^(#fields\t|{_LOG_NAME})"))
         lines = lines.filter(~pl.col(LINE).is_in(found[LINE].implode()))
         for number, text in found.filter(pl.col("text").ne_missing(pl.col("text").shift())).iter_rows():
-            if (layout := headers[text]) and layout.header != self._layout.header:
+            layout, is_in_other_log = self._layout, self._is_in_other_log
+            if text.startswith(_LOG_NAME):
+                layout = _named(layout, text)
+            elif (new := _as_header(text, self._formats)) and new.header != layout.header:
+                layout, is_in_other_log = replace(new, log_name=layout.log_name), False
+            else:
+                is_in_other_log = new is None
+            if (layout, is_in_other_log) != (self._layout, self._is_in_other_log):
                 yield from self._read_lines(lines.filter(pl.col(LINE) < number))
-                lines, self._layout = lines.filter(pl.col(LINE) > number), layout
+                lines = lines.filter(pl.col(LINE) > number)
+                self._layout, self._is_in_other_log = layout, is_in_other_log
         yield from self._read_lines(lines)
 
     def _read_lines(self, lines: pl.DataFrame) -> Iterator[Rows]:
@@ -194,6 +258,9 @@ class DelimitedReader:
         remark = text.str.contains(f'^"?{layout.comment_mark}|{layout.format.footer or "^$"}')
         rows = lines.filter(~empty & ~remark)
         self._tally.skip("empty lines", lines.select(empty.sum()).item())
+        if self._is_in_other_log or rows.is_empty():
+            self._tally.skip("rows of Zeek logs other than conn", len(rows))
+            return
         if layout.separator == " ":
             rows = rows.with_columns(text.str.strip_chars().str.replace_all(r"\s+", " "))
         elif layout.comment_mark == "%":
@@ -242,8 +309,9 @@ class DelimitedReader:
 
 def read_together(files: Sequence[SmallFile], formats: tuple[Format, ...], tally: Tally) -> Iterator[Rows]:
     """Files of one layout, parsed in one call if all are tidy. A call costs as much as thousands of rows."""
-    rows = DelimitedReader(files[0].layout, formats, tally).read_tidy(b"".join(file.body for file in files))
-    counts = [file.body.count(b"\n") for file in files]
+    counts, rows = [file.body.count(b"\n") for file in files], None
+    if sum(counts) <= MAX_BLOCK_LINES:
+        rows = DelimitedReader(files[0].layout, formats, tally).read_tidy(b"".join(file.body for file in files))
     if rows and len(rows.frame) == sum(counts):
         spans = [
             (file.file, file.first_line, file.first_line + count) for file, count in zip(files, counts, strict=True)
@@ -255,6 +323,10 @@ def read_together(files: Sequence[SmallFile], formats: tuple[Format, ...], tally
     for file in files:
         for rows in DelimitedReader(file.layout, formats, tally, file.first_line).read_body(file.body):
             yield rows.in_file(file.file)
+
+
+def _named(layout: Layout, line: str) -> Layout:
+    return replace(layout, log_name=line.removeprefix(_LOG_NAME).strip())
 
 
 def _has_empty_row(frame: pl.DataFrame) -> bool:

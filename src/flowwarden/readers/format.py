@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property, lru_cache
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import polars as pl
 
@@ -19,6 +19,8 @@ from flowwarden.flows.schema import TIME
 FILE, LINE = "_file", "_line"
 # A converter's column that says why a valid row holds no flow.
 SKIP = "_skip"
+# And those that say how a row was mended, and what it cannot tell: a key of `flowwarden.detectors.coverage.LIMITS`.
+REPAIR, LACKS = "_repair", "_lacks"
 # Up to this many, finding the distinct values costs more than it saves.
 FEW_ROWS = 32
 
@@ -61,6 +63,8 @@ class ReadOptions:
     log_format: str | None = None
     # How to read 01/02/2024, where a file does not show it.
     date_order: Literal["day-first", "month-first"] | None = None
+    # The zone of times that name none, such as Europe/Berlin. Unset, it is this machine's for nfdump and Argus, else UTC.
+    time_zone: str | None = None
     # Our column names, and what another table calls them.
     columns: dict[str, str] = field(default_factory=dict)
     # Flows that ended before this time are left out (ISO 8601; UTC unless an offset is given).
@@ -76,6 +80,16 @@ def plain_name(name: str) -> str:
     return re.sub("[^a-z0-9]", "", name.lower())
 
 
+@dataclass(frozen=True)
+class JsonStart:
+    """How a JSON input begins."""
+
+    sample: Sequence[Mapping[str, Any]]
+    block: bytes
+    # Whether it goes on from an earlier piece of a log that is being followed.
+    is_later_piece: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Format:
     name: str
@@ -86,6 +100,14 @@ class Format:
     # Typed fields and the meter's name to flows, or to one-way records; row for row.
     convert: Callable[[pl.DataFrame, str], pl.DataFrame]
     aliases: Mapping[str, str] = field(default_factory=dict)
+    # Names that are not read, but count among the fields when the format is recognised.
+    signs: Sequence[str] = ()
+    # The least share of a table's columns that must be known, where other formats use some of the same names.
+    least_known_share: float = 0
+    # For JSON that mixes several logs, where a sample may mislead: whether it is this format. None leaves it to the sample.
+    is_in_stream: Callable[[JsonStart], bool | None] = lambda start: None
+    # Finds the fields in a header, where spellings alone cannot.
+    locate: Callable[[Sequence[str]], dict[str, int]] | None = None
     # Fields that JSON records leave out when they are unset.
     sparse_fields: Sequence[str] = ()
     name_key: Callable[[str], str] = plain_name
@@ -103,6 +125,12 @@ class Format:
     # Fields that publishers scramble. If no value in one can be read, it counts as absent.
     expendable: Sequence[str] = ()
     day_first: bool = False
+    # A time field, if the producer prints its machine's local time with no zone.
+    local_time: str | None = None
+    # Text fields with a time, which are parsed only if some row's `local_time` is unset.
+    spare_times: Sequence[str] = ()
+    # Whether the conversion may mark rows as `flowwarden.readers.interim.INTERIM`.
+    has_interim_reports: bool = False
     # Columns that a file's path may give where its rows do not, each as the first group of a regular expression.
     in_path: Mapping[str, str] = field(default_factory=dict)
     # What the source cannot tell, given its fields: keys of `flowwarden.detectors.coverage.LIMITS`.
@@ -117,8 +145,15 @@ class Format:
         """The position of each field that the header has. Of a doubled column, the first counts."""
         return self._fields_of(tuple(header))
 
+    def is_header(self, header: Sequence[str]) -> bool:
+        fields, names = self.fields_of(header), {plain_name(name) for name in header} if self.signs else set()
+        shown = {*fields, *(sign for sign in self.signs if plain_name(sign) in names)}
+        return self.recognises(shown) and len(fields) >= self.least_known_share * len(header)
+
     @lru_cache(maxsize=256)  # noqa: B019
     def _fields_of(self, header: tuple[str, ...]) -> dict[str, int]:
+        if self.locate:
+            return self.locate(header)
         found: dict[str, int] = {}
         for position, spelling in enumerate(header):
             if name := self._by_key.get(self.name_key(spelling)):
@@ -146,7 +181,7 @@ def has_all(*names: str) -> Callable[[set[str]], bool]:
 
 
 def recognise(header: Sequence[str], formats: Sequence[Format]) -> Format | None:
-    return next((known for known in formats if known.recognises(set(known.fields_of(header)))), None)
+    return next((known for known in formats if known.is_header(header)), None)
 
 
 def nulls(dtype: pl.DataType, count: int) -> pl.Series:

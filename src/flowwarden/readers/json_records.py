@@ -38,13 +38,15 @@ def leaves(records: Iterable[Mapping[str, Any]], above: Path = ()) -> dict[Path,
     return found
 
 
-def read_records(blocks: Iterable[bytes], known: Format, sample: Mapping[Path, object], tally: Tally) -> Iterator[Rows]:
+def read_records(
+    blocks: Iterable[bytes], known: Format, sample: Mapping[Path, object], unseen: Iterable[str], tally: Tally
+) -> Iterator[Rows]:
+    """`unseen` are the fields that records may have though the sample does not show them."""
     spelled = list(sample)
     header = ["/".join(path) for path in spelled]
     paths = {name: spelled[at] for name, at in known.fields_of(header).items()}
     numeric = {path for name, path in paths.items() if known.fields[name] in NUMERIC_CELLS}
-    # Unset fields are left out of a record, so the sample may not show them all.
-    paths = {name: tuple(name.split("/")) for name in known.sparse_fields} | paths
+    paths = {name: tuple(name.split("/")) for name in unseen} | paths
     quick = {
         path: pl.Float64() if path in numeric and type(sample[path]) in (int, float) else pl.String()
         for path in paths.values()
@@ -57,9 +59,7 @@ def picked(frame: pl.DataFrame, paths: Mapping[str, Path]) -> pl.DataFrame:
     """The columns at the paths, under new names. Without nesting this needs no query, which matters for one row."""
     if any(len(path) > 1 for path in paths.values()):
         return frame.select(**{name: at_path(path) for name, path in paths.items()})
-    named = frame[[path[0] for path in paths.values()]]
-    named.columns = list(paths)
-    return named
+    return pl.DataFrame([frame[path[0]].alias(name) for name, path in paths.items()])
 
 
 def at_path(path: Path) -> pl.Expr:

@@ -11,6 +11,7 @@ from flowwarden.readers.sources import Stream
 MAX_DEPTH = 64
 MAX_RECORD_BYTES = 2**26
 _CHUNK_BYTES = 2**23
+_MOST_HEAD_LINES, _LEAST_SHARE_OF_PIECES = 500, 0.25
 _BEGINNING = re.compile(rb'\s*(\{\s*["}]|\[\s*(\{|\]\s*$))')
 # Azure, Kinesis and the AWS command line wrap their records in one list.
 _WRAPPED_LIST = re.compile(rb'\s*\{\s*"(records|Records|events|entries)"\s*:\s*\[')
@@ -29,7 +30,15 @@ def _has_object_lines(head: bytes) -> bool:
     """A damaged or foreign first line must not hide the records below it."""
     lines = [line for line in head.removeprefix(BYTE_ORDER_MARK).split(b"\n", 12)[:12] if line.strip()]
     objects = sum(line.lstrip().startswith(b"{") and isinstance(parse_record(line), dict) for line in lines)
-    return objects > 0 and objects >= len(lines) // 2
+    return (objects > 0 and objects >= len(lines) // 2) or _has_torn_object_lines(head)
+
+
+def _has_torn_object_lines(head: bytes) -> bool:
+    """Nor must many torn ones. In indented JSON, no line from its first column on is a whole object."""
+    lines = [line.rstrip() for line in head.split(b"\n", _MOST_HEAD_LINES)[:_MOST_HEAD_LINES] if line.strip()]
+    pieces = [line for line in lines if line.startswith(b"{") or line.endswith(b"}")]
+    whole = (line for line in pieces if line.startswith(b"{") and line.endswith(b"}"))
+    return len(pieces) >= _LEAST_SHARE_OF_PIECES * len(lines) and any(map(parse_record, whole))
 
 
 def parse_record(line: bytes) -> object:

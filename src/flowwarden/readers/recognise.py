@@ -11,7 +11,7 @@ from flowwarden.errors import UnreadableError
 from flowwarden.flows.tally import Tally
 from flowwarden.readers import envelopes, json_records, json_text
 from flowwarden.readers.delimited import DelimitedReader, SmallFile, find_layout, head_lines, split_cells
-from flowwarden.readers.format import Format, Rows, recognise
+from flowwarden.readers.format import Format, JsonStart, Rows
 from flowwarden.readers.formats.aws import refuse_custom_format
 from flowwarden.readers.parquet import read_parquet
 from flowwarden.readers.sources import HEAD_BYTES, MAX_NESTING, Source, Stream, stream_of
@@ -22,6 +22,11 @@ _CAPTURE_MAGIC = [bytes.fromhex(magic) for magic in ("a1b2c3d4", "a1b23c4d", "a1
 _FLOW_SUFFIXES = re.compile(
     r"\.(log|csv|[tp]sv|(nd)?jsonl?|pcap(ng)?|cap|parquet|binetflow|arff)\b|^[^.]*\.(gz|zst)$", re.I
 )
+# A byte order mark, or ASCII with zeros between its letters. UTF-32's mark begins as UTF-16's does.
+_WIDE_ENCODINGS = {
+    "UTF-32": re.compile(rb"\xff\xfe\0\0|\0\0\xfe\xff|\0{0,3}([\t-~]\0\0\0){8}"),
+    "UTF-16": re.compile(rb"\xff\xfe|\xfe\xff|\0?([\t-~]\0){8}"),
+}
 _ZEEK_SIDE_FILES = re.compile(r"(^|/)(stdout|stderr|conn-summary)\.[^/]*$")
 
 
@@ -53,7 +58,7 @@ class Recogniser:
     def rows(self, source: Source, file: IO[bytes], stream: Stream) -> tuple[str, Tables]:
         """The format's name, and the rows."""
         if not stream.head.startswith(b"PAR1"):
-            return self._text_rows(source.name, stream, 0)
+            return self._text_rows(source.name, stream, 0, source.lines_left_out != 0)
         data = seekable(file, stream)
         known, rows = read_parquet(
             data.getvalue() if isinstance(data, io.BytesIO) else data, self._formats, source.rows
@@ -62,16 +67,18 @@ class Recogniser:
             raise UnrelatedError("Parquet with no columns that we know; map them under [input.columns] in --config")
         return known.name, rows
 
-    def _text_rows(self, name: str, stream: Stream, depth: int) -> tuple[str, Tables]:
+    def _text_rows(self, name: str, stream: Stream, depth: int, is_later_piece: bool = False) -> tuple[str, Tables]:
         if depth > MAX_NESTING:
             raise UnreadableError(f"wraps its records more than {MAX_NESTING} times over, which is the limit")
         if depth and not stream.head.strip():
             return "envelopes", iter(())
+        if encoding := _wide_encoding(stream.head):
+            raise UnreadableError(f"{encoding} text; save it as UTF-8")
         if b"\r" in stream.head and b"\n" not in stream.head:  # as spreadsheets on a Mac may save it
             pieces = iter(partial(stream.take, HEAD_BYTES), b"")
             stream = stream_of((piece.replace(b"\r", b"\n") for piece in pieces), stream)
         if json_text.is_json(stream.head):
-            return self._json_rows(name, stream, depth)
+            return self._json_rows(name, stream, depth, is_later_piece)
         lines = head_lines(stream.head)
         formats = (*self._formats, envelopes.MESSAGE_TABLE)
         if (layout := find_layout(lines, formats)) is None:
@@ -88,14 +95,17 @@ class Recogniser:
             envelopes.count_broken(rows.frame, name, self._tally)
             yield envelopes.as_lines(rows.frame["message"].drop_nulls())
 
-    def _json_rows(self, name: str, stream: Stream, depth: int) -> tuple[str, Tables]:
+    def _json_rows(self, name: str, stream: Stream, depth: int, is_later_piece: bool) -> tuple[str, Tables]:
         blocks = json_text.record_blocks(stream)
         if (first := next(blocks, None)) is None:
             return "json", iter(())
         blocks, records = chain([first], blocks), json_records.sample_records(first)
         sample = json_records.leaves(records)
-        if known := recognise(["/".join(path) for path in sample], self._formats):
-            return known.name, json_records.read_records(blocks, known, sample, self._tally)
+        header, start = ["/".join(path) for path in sample], JsonStart(records, first, is_later_piece)
+        for known in self._formats:
+            if (is_in_stream := known.is_in_stream(start)) or (is_in_stream is None and known.is_header(header)):
+                unseen = known.fields if is_in_stream else known.sparse_fields
+                return known.name, json_records.read_records(blocks, known, sample, unseen, self._tally)
         if path := envelopes.find_envelope(records):
             inner = stream_of(envelopes.unwrap(blocks, path, name, self._tally), stream)
             format_name, rows = self._text_rows(name, inner, depth + 1)
@@ -112,13 +122,15 @@ class Recogniser:
         kind = UnrelatedError if is_expected else UnreadableError
         if not stream.head.strip():
             return kind("the file is empty")
-        if stream.head.startswith((b"\xff\xfe", b"\xfe\xff")):
-            return UnreadableError("UTF-16 text; save it as UTF-8")
-        if len(self._formats) <= 1:
+        if len({known.name for known in self._formats}) <= 1:
             return kind(
                 f"not in the format that was asked for ({self._formats[0].name if self._formats else 'capture'})"
             )
         return kind("not a capture or a flow log that we know; for another table, set [input.columns] in --config")
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    return next((name for name, start in _WIDE_ENCODINGS.items() if start.match(head)), None)
 
 
 def _is_table(lines: list[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Times as people and programs write them. A time with no zone is UTC."""
+"""Times as people and programs write them. A time with no zone is read as UTC, for `zones` to correct."""
 
 import polars as pl
 
@@ -6,6 +6,13 @@ from flowwarden.errors import UnreadableError
 from flowwarden.flows.schema import TIME
 
 _LAST_US = 253_402_300_800 * 10**6  # the year 10000
+# The year 2100. Later times are digits misread, or the all-ones that some exporters send for "unset".
+LAST_LIKELY_US = 4_102_444_800 * 10**6
+OUT_OF_RANGE = "a time before 1970 or after 2099"
+_DAY_US = 86_400 * 10**6
+_YEAR_US = 365 * _DAY_US
+# Seconds since 1970 have ten digits. A writer that keeps them all still leaves out a last zero.
+_FEWEST_EXACT_DIGITS = 9
 _CLOCKS = ("%H:%M:%S%.f%#z", "%H:%M:%S%.f", "%I:%M:%S%.f %p", "%H:%M", "%I:%M %p")
 _PLAIN_DATES = (
     "%Y-%m-%d",
@@ -38,6 +45,35 @@ def from_epoch(numbers: pl.Series) -> pl.Series:
     return wide.to_frame("number").select(valid.alias(numbers.name)).to_series()
 
 
+def is_rounded(texts: pl.Series) -> pl.Series:
+    """Numbers such as 1.71E+09, unless the column shows that its writer keeps every digit."""
+    digits = texts.str.extract(r"^\d[.,]?(\d*)[eE]\+?(?:0?9|1\d)$").str.len_bytes() + 1
+    return digits.is_not_null() & (not (digits >= _FEWEST_EXACT_DIGITS).any())
+
+
+def is_unset(times: pl.Series) -> pl.Series:
+    """Zero, in whatever zone it was printed."""
+    return (times.to_physical().abs() < _DAY_US).fill_null(False)
+
+
+def counts_from_zero(times: pl.Series) -> bool:
+    """As in a sandbox whose clock was never set, or a table of seconds since a capture began."""
+    return (times.to_physical() < _YEAR_US).any()
+
+
+def impossible_times(flows: pl.DataFrame) -> pl.Series | None:
+    """What is wrong with each row's times, or None if nothing is with any."""
+    if "start" not in flows.columns:
+        return None
+    start_us, end_us = flows["start"].to_physical(), flows["end"].to_physical()
+    is_outside = ~start_us.is_between(0, LAST_LIKELY_US) | (end_us > LAST_LIKELY_US)
+    is_zero = (start_us == 0) & (not ((start_us > 0) & (start_us < _YEAR_US)).any())
+    if not (is_outside.any() or is_zero.any()):
+        return None
+    problem = pl.when(is_outside).then(pl.lit(OUT_OF_RANGE))
+    return pl.select(problem.when(is_zero).then(pl.lit("a time of zero, which was never set"))).to_series()
+
+
 def parse_times(texts: pl.Series, date_order: str | None) -> pl.Series:
     """What cannot be read becomes null."""
     times = _by_spellings(texts, _USUAL_SPELLINGS)
@@ -68,6 +104,8 @@ def _numeric_dates(tidy: pl.Series, date_order: str | None) -> pl.Series:
         return min(day_first, month_first, key=pl.Series.null_count)
     differing = dated.filter((day_first != month_first) & ~dated.str.contains(r"^\d+\."))
     if len(differing) and date_order is None:
+        if dated.count() * 2 < tidy.count():  # strays among times of another spelling
+            return day_first.set((day_first != month_first).fill_null(False), None)
         raise UnreadableError(
             f"the date {differing[0]!r} can be read two ways; "
             'set date_order = "day-first" or "month-first" under [input] in --config'

@@ -1,22 +1,31 @@
-"""Argus records, as its `ra` client prints them."""
+"""Argus records, as its `ra` client prints them.
+
+Argus reports on an open connection every few seconds, so its records are stitched like those of NetFlow. A table with
+labels is a data set, whose rows are its examples; there each row stays a flow.
+"""
 
 import socket
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
+from flowwarden.flows.keys import hash_of
 from flowwarden.flows.outcome import (
     ACK,
     FIN,
     PSH,
     RST,
     SYN,
+    carries_payload,
     header_bytes,
     ip_header_bytes,
     is_icmp,
     outcome_from_flags,
+    without_ethernet,
 )
 from flowwarden.flows.schema import TCP
+from flowwarden.flows.stitching import CONTINUATION_GAP_S
 from flowwarden.readers.cells import protocol_number
 from flowwarden.readers.format import SKIP, Cell, Format, after, by_symbol, field_or_null, has_all
 
@@ -41,7 +50,7 @@ _WORDS = {
     "CLO": "FSA_FSA",
     "RST": "S_R",
 }
-_ETHERNET_HEADER_BYTES = 14
+_OPEN_STATES = ("ACC", "CON")
 
 
 def _port(text: str) -> int | None:
@@ -61,7 +70,8 @@ def _flags(state: str) -> int | None:
     return one_way[0] | one_way[1] << 8 if underscore else None
 
 
-def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
+def _reports(frame: pl.DataFrame) -> pl.DataFrame:
+    """Each row as if it were a whole flow."""
     field = field_or_null(frame, _FIELDS)
     symbols = frame.select(field(name).alias(name) for name in ("Proto", "Sport", "Dport", "State", "Dir"))
     not_ip = by_symbol(symbols["Proto"], lambda name: name.lower() in _NOT_IP, pl.Boolean())
@@ -88,13 +98,39 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         flags=by_symbol(symbols["State"], _flags, pl.UInt16()),
         worded=by_symbol(symbols["State"], lambda state: "_" not in state, pl.Boolean()),
         unsure=by_symbol(symbols["Dir"], lambda arrow: "?" in arrow, pl.Boolean()),
-        **({"label": pl.col("Label")} if "Label" in frame.columns else {}),
+        is_open=by_symbol(symbols["State"], lambda state: state.upper() in _OPEN_STATES, pl.Boolean()),
     )
     return (
         flows.with_columns(**_sizes(), outcome=_outcome())
         .with_columns(pl.when(is_icmp).then(0).otherwise(pl.col("src_port", "dst_port")).name.keep())
-        .drop("total_packets", "flags", "worded", "unsure")
+        .drop("total_packets")
     )
+
+
+def _convert_labelled(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
+    flows = _reports(frame).with_columns(label=frame["Label"])
+    # Flags show which rows continue a connection. A word does not, but the row before it does.
+    is_open = pl.col("is_open") & (pl.col("protocol") == TCP)
+    if flows.select(is_open.any()).item():
+        connection = hash_of(["src_ip", "src_port", "dst_ip", "dst_port", "protocol"])
+        silence_s = (pl.col("start") - pl.col("end").shift()).dt.total_seconds()
+        continues = (is_open.shift() & (silence_s <= CONTINUATION_GAP_S)).over(connection, order_by="start")
+        flows = flows.with_columns(first=~continues.fill_null(False))
+    return flows.drop("flags", "worded", "unsure", "is_open")
+
+
+def _convert_records(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
+    sizes = {
+        f"{prefix}{name}": f"{side}_{name}"
+        for prefix, side in [("", "src"), ("reverse_", "dst")]
+        for name in ("packets", "bytes", "payload_bytes")
+    }
+    has_no_syn = pl.col("flags") & SYN == 0
+    return _reports(frame).select(
+        SKIP, "start", "end", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "outcome", **sizes,
+        opens=True,
+        continues=pl.when(pl.col("protocol") == TCP, ~pl.col("worded")).then(has_no_syn),
+    )  # fmt: skip
 
 
 def _sizes() -> dict[str, pl.Expr]:
@@ -102,11 +138,13 @@ def _sizes() -> dict[str, pl.Expr]:
     sizes = {}
     for side in ("src", "dst"):
         packets = pl.coalesce(f"{side}_packets", pl.col("total_packets") // 2)
-        ip_bytes = (pl.col(f"{side}_bytes") - _ETHERNET_HEADER_BYTES * packets).clip(0)
+        ip_bytes = without_ethernet(pl.col(f"{side}_bytes"), packets)
         sizes[f"{side}_bytes"] = ip_bytes
-        payload_bytes = (ip_bytes - header_bytes(packets, ip_header_bytes(pl.col("src_ip")))).clip(0)
+        ip_header = ip_header_bytes(pl.col("src_ip"))
+        payload_bytes = (ip_bytes - header_bytes(packets, ip_header)).clip(0)
         pushed = (pl.col("flags") // (1 if side == "src" else 256)) & PSH != 0
-        silent = (pl.col("protocol") == TCP) & ~pl.col("worded") & ~pushed
+        spoke = pl.when(~pl.col("worded")).then(pushed).otherwise(carries_payload(packets, ip_bytes, ip_header))
+        silent = (pl.col("protocol") == TCP) & ~spoke
         sizes[f"{side}_payload_bytes"] = pl.when(silent).then(0).otherwise(payload_bytes)
     return sizes
 
@@ -122,9 +160,25 @@ def _outcome() -> pl.Expr:
     return pl.when((pl.col("protocol") != TCP) | pl.col("flags").is_not_null()).then(seen)
 
 
+def _is_argus(fields: set[str]) -> bool:
+    is_telling = not fields.isdisjoint(["Dir", "State", "Sport", "Dport", "TotPkts", "TotBytes", "SrcPkts"])
+    return has_all("StartTime", "Proto", "SrcAddr", "DstAddr")(fields) and is_telling
+
+
+def _lacks(fields: set[str]) -> set[str]:
+    needed = {"ports": {"Sport", "Dport"}, "sizes": {"SrcBytes"}}
+    return {fact for fact, names in needed.items() if not names <= fields}
+
+
 ARGUS = Format(
     name="argus",
     fields=_FIELDS,
-    recognises=has_all("StartTime", "Proto", "SrcAddr", "DstAddr"),
-    convert=_convert,
+    recognises=_is_argus,
+    convert=_convert_records,
+    one_way=True,
+    local_time="StartTime",
+    lacks=_lacks,
+)
+LABELLED = replace(
+    ARGUS, recognises=lambda fields: "Label" in fields and _is_argus(fields), convert=_convert_labelled, one_way=False
 )

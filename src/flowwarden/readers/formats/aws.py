@@ -6,6 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from flowwarden.errors import FlowwardenError, UnreadableError
+from flowwarden.flows.locality import PRIVATE
 from flowwarden.flows.outcome import SYN
 from flowwarden.flows.schema import TCP
 from flowwarden.readers.format import SKIP, Cell, Format, by_symbol, field_or_null
@@ -27,6 +28,8 @@ _ATHENA_NAMES = {
     "destinationport": "dstport", "numpackets": "packets", "numbytes": "bytes", "starttime": "start",
     "endtime": "end", "account": "account-id",
 }  # fmt: skip
+_COMMON_NAMES = {"sourceaddress", "starttime"}
+_ONLY_IN_AWS = {"interface-id", "log-status", "account-id", "vpc-id", "numpackets", "numbytes"}
 DEFAULT_LAYOUT = (
     "version account-id interface-id srcaddr dstaddr srcport dstport protocol packets bytes start end action log-status"
 ).split()
@@ -67,7 +70,7 @@ def refuse_custom_format(lines: list[str]) -> None:
 
 def with_log_format(log_format: str) -> Format:
     names = [re.sub(r"[${}]", "", name) for name in re.split(r"[\s,]+", log_format.strip())]
-    if not AWS.recognises(set(AWS.fields_of(names))):
+    if not _has_endpoints(set(AWS.fields_of(names))):
         raise FlowwardenError("--log-format needs at least ${srcaddr}, ${dstaddr} and ${start}")
 
     def stated_layout(cells: list[str]) -> list[str] | None:
@@ -103,7 +106,8 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         known["observer"] = pl.col("tgw-attachment-id")
     elif "flow-direction" in present:
         egress = pl.lit(equals("flow-direction", {"EGRESS": True, "INGRESS": False}, pl.Boolean()))
-        known["own_ip"] = pl.when(egress).then(field("srcaddr")).when(~egress).then(field("dstaddr"))
+        sender, receiver = (_own_address(field(name), field(f"pkt-{name}")) for name in ("srcaddr", "dstaddr"))
+        known["own_ip"] = pl.when(egress).then(sender).when(~egress).then(receiver)
     return frame.select(
         start=pl.coalesce(field("start"), field("end")),
         end=pl.coalesce(field("end"), field("start")),
@@ -117,6 +121,17 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         bytes=field("bytes"),
         **known,
     )
+
+
+def _own_address(interface: pl.Expr, packet: pl.Expr) -> pl.Expr:
+    """Behind an interface may be a pod, or the whole Internet if it is a NAT gateway's."""
+    is_own = (packet == interface) | PRIVATE.holds(packet)
+    return pl.when(packet.is_null()).then(interface).when(is_own).then(packet)
+
+
+def _is_aws(fields: set[str]) -> bool:
+    """Firewalls and Argus also have a "source address" or a "start time", and mean other things by their rows."""
+    return _has_endpoints(fields) and (not fields & _COMMON_NAMES or bool(fields & _ONLY_IN_AWS))
 
 
 def _has_endpoints(fields: set[str]) -> bool:
@@ -136,7 +151,8 @@ def _lacks(fields: set[str]) -> set[str]:
 AWS = Format(
     name="aws-vpc",
     fields=_FIELDS,
-    recognises=_has_endpoints,
+    recognises=_is_aws,
+    signs=[*_COMMON_NAMES, "numpackets", "numbytes"],
     convert=_convert,
     aliases=_ATHENA_NAMES,
     headerless=_default_layout,

@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from flowwarden.flows.outcome import without_ethernet
 from flowwarden.flows.schema import TCP, UDP
 from flowwarden.readers.format import Cell, Format, by_symbol, field_or_null, has_all
 
@@ -36,13 +37,17 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
     transports = frame.select(field("transport")).to_series()
     # A tuple that begins a flow has zeros or blanks, which say nothing about its size.
     continues = ((field("state") == "C") | (field("state") == "E")).fill_null(False)
-    names = ["packets", "bytes", "reverse_packets", "reverse_bytes"]
+    sizes: dict[str, pl.Expr] = {}
+    for prefix, way in [("", "out"), ("reverse_", "back")]:
+        packets = pl.when(continues).then(field(f"packets_{way}"))
+        # Azure counts whole frames: its tuples give a lone SYN 74 bytes.
+        sizes |= {f"{prefix}packets": packets, f"{prefix}bytes": without_ethernet(field(f"bytes_{way}"), packets)}
     return frame.select(
         *_ENDPOINTS[1:],
         start="tuple_time",
         end="tuple_time",
         protocol=pl.coalesce(field("protocol"), by_symbol(transports, {"T": TCP, "U": UDP}.get, pl.UInt8())),
-        **{name: pl.when(continues).then(field(counter)) for name, counter in zip(names, _COUNTERS, strict=True)},
+        **sizes,
         blocked=pl.coalesce(field("decision") == "D", field("state") == "D"),
         opens=True,
         continues=continues,

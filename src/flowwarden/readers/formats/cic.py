@@ -6,7 +6,13 @@ from dataclasses import replace
 
 import polars as pl
 
-from flowwarden.flows.outcome import connectionless_outcome, ip_header_bytes, looks_like_reply, outcome
+from flowwarden.flows.outcome import (
+    connectionless_outcome,
+    ip_header_bytes,
+    looks_like_reply,
+    outcome,
+    without_ethernet,
+)
 from flowwarden.flows.schema import TCP, TIME, UDP
 from flowwarden.flows.statistics import CORRECTED, ORIGINAL, PYPI, STATISTIC_UNITS, VERSION_4
 from flowwarden.readers.format import Cell, Format, after, field_or_null, plain_name
@@ -60,6 +66,10 @@ _CORRECTED_ONLY = {
 }
 _VERSION_4_ONLY = {"totalfwdpacket", "totallengthoffwdpacket", "fwdinitwinbytes", "fwdsegmentsizeavg"}
 _FEWEST_STATISTICS = 2
+# Any table of flows may have these, in any unit.
+_EVERYDAY_STATISTICS = {"flow_duration", "flow_bytes_per_s", "flow_packets_per_s", "average_packet_size"}
+# Other meters share some of the names, and measure them otherwise.
+_LEAST_KNOWN_SHARE = 0.5
 # The original meter counts a short frame's padding as payload.
 _PADDING_BYTES = 6
 _FIRST_WORKING_HOUR = 8
@@ -103,7 +113,7 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         headers = count(f"{way}_header_length") + packets * ip_header_bytes(field("src_ip"))
         sizes[f"{side}_packets"] = packets
         if meter == PYPI:  # whole Ethernet frames
-            sizes[f"{side}_bytes"] = length - 14 * packets
+            sizes[f"{side}_bytes"] = without_ethernet(length, packets)
             continue
         padding = (length <= _PADDING_BYTES * packets) & (field("protocol") == TCP) & (meter == ORIGINAL)
         sizes[f"{side}_payload_bytes"] = pl.when(padding).then(0).otherwise(length)
@@ -149,10 +159,16 @@ def _outcome(flows: pl.DataFrame, meter: str) -> pl.Expr:
     return pl.when(pl.col("protocol") == TCP).then(tcp).when(pl.col("protocol").is_not_null()).then(other)
 
 
+def _is_cic(fields: set[str]) -> bool:
+    statistics = fields & set(STATISTIC_UNITS)
+    return len(statistics) >= _FEWEST_STATISTICS and not statistics <= _EVERYDAY_STATISTICS
+
+
 CIC = Format(
     name="cic",
     fields=_FIELDS,
-    recognises=lambda fields: len(fields & set(STATISTIC_UNITS)) >= _FEWEST_STATISTICS,
+    recognises=_is_cic,
+    least_known_share=_LEAST_KNOWN_SHARE,
     convert=_convert,
     aliases=_ALIASES,
     name_key=_name_key,

@@ -30,6 +30,7 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
 
     source, target, protocol = (field(f"connection/{name}") for name in ("src_ip", "dest_ip", "protocol"))
     packets = pl.coalesce(field("packets_sent"), field("packets_dropped"))
+    payload_bytes = pl.coalesce(field("bytes_sent"), field("bytes_dropped"), 0)
     # Only payload is logged, so the least that the headers take is added.
     headers = packets * (ip_header_bytes(source) + pl.when(protocol == TCP).then(20).otherwise(8))
     return frame.select(
@@ -41,7 +42,9 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         dst_port=field("connection/dest_port"),
         protocol=protocol,
         packets=packets,
-        bytes=pl.coalesce(field("bytes_sent"), field("bytes_dropped"), 0) + headers,
+        bytes=payload_bytes + headers,
+        payload_bytes=payload_bytes,
+        sampled=True,
         blocked=field("disposition").eq_missing("DROPPED"),
         observer=field("reporter"),
         own_ip=pl.when(field("reporter") == "SRC").then(source).when(field("reporter") == "DEST").then(target),

@@ -2,9 +2,13 @@
 
 import polars as pl
 
+from flowwarden.flows.addresses import IPV4_BASE, literal
+from flowwarden.flows.locality import PRIVATE
 from flowwarden.flows.outcome import SYN, is_icmp
 from flowwarden.flows.schema import TCP
-from flowwarden.readers.format import Cell, Format, after, by_symbol, field_or_null
+from flowwarden.flows.translation import inside_destinations
+from flowwarden.readers.format import LACKS, REPAIR, Cell, Format, after, by_symbol, field_or_null
+from flowwarden.readers.times import is_unset
 
 _FIELDS = {
     **dict.fromkeys(["first", "last"], Cell.TIME),
@@ -14,6 +18,12 @@ _FIELDS = {
     "proto": Cell.PROTOCOL,
     "tcp_flags": Cell.SYMBOL,
     **dict.fromkeys(["in_packets", "in_bytes", "out_packets", "out_bytes"], Cell.COUNT),
+    **dict.fromkeys(["sampled", "direction", "fwd_status"], Cell.SYMBOL),
+    **dict.fromkeys(["t_event", "received"], Cell.TEXT),
+    # Of firewalls and NAT gateways. Only JSON has these.
+    "event_id": Cell.SYMBOL,
+    **dict.fromkeys(["dst4_xlt_ip", "dst6_xlt_ip"], Cell.ADDRESS),
+    "dst_xlt_port": Cell.PORT,
 }
 _SPELLINGS = {
     "first": "ts t_first firstSeen",
@@ -30,8 +40,18 @@ _SPELLINGS = {
     "in_bytes": "ibyt bytes",
     "out_packets": "opkt",
     "out_bytes": "obyt",
+    "direction": "dir",
+    "fwd_status": "fwd",
+    "received": "tr",
 }
 _FLAG_LETTERS = "FSRPAUEC"
+# IPFIX's firewall events, and the forwarding statuses that mean "dropped".
+_DELETED, _DENIED = "2", "3"
+_DROPPED = [str(status) for status in range(128, 192)]
+# Pings and time requests are as large as their replies, but are not nearly all of an exporter's records.
+_NEARLY_ALL = 0.9
+# Fewer sizes than these may all be multiples of the smallest by chance.
+_FEWEST_SIZES_TO_SHOW_SAMPLING = 12
 
 
 def _flags(text: str) -> int | None:
@@ -48,28 +68,120 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
     letters = frame.select(field("tcp_flags")).to_series()
     # Some exporters send no flags, which nfdump prints as none set.
     flags = pl.lit(by_symbol(letters, lambda text: _flags(text) or None, pl.UInt8()))
-    has_reverse = field("out_packets") > 0
+    has_reverse = pl.lit(_has_reverse(frame))
     records = frame.select(
-        start="first",
-        end=pl.coalesce(field("last"), after(pl.col("first"), field("duration"))),
+        **_times(frame),
         src_ip=pl.coalesce(field("src4_addr"), field("src6_addr")),
-        dst_ip=pl.coalesce(field("dst4_addr"), field("dst6_addr")),
         src_port=field("src_port").cast(pl.UInt16, strict=False),
-        dst_port=field("dst_port").cast(pl.UInt16, strict=False),
+        **_destination(frame),
         protocol=field("proto"),
         packets=field("in_packets"),
         bytes=field("in_bytes"),
         reverse_packets=pl.when(has_reverse).then(field("out_packets")),
         reverse_bytes=pl.when(has_reverse).then(field("out_bytes")),
-        flags=pl.when(~has_reverse.fill_null(False)).then(flags),
+        flags=pl.when(~has_reverse).then(flags),
         continues=(field("proto") == TCP) & (flags & SYN == 0),
-        observer=field("ip4_router").hash().cast(pl.String).cast(pl.Categorical),
+        # A router may meter a packet on its way in, and again on its way out.
+        observer=(field("ip4_router").hash() ^ field("direction").eq_missing("1").cast(pl.UInt64))
+        .cast(pl.String)
+        .cast(pl.Categorical),
     )
+    if all(frame[name].null_count() == len(frame) for name in ("dst4_xlt_ip", "dst6_xlt_ip") if name in frame.columns):
+        records = _with_inferred_translations(records)
+    blocked = frame.select(field("event_id").eq_missing(_DENIED) | field("fwd_status").is_in(_DROPPED)).to_series()
+    if blocked.any():
+        records = records.with_columns(blocked=blocked.fill_null(False))
+    if _is_sampled(frame):
+        records = records.with_columns(pl.lit("every packet").alias(LACKS))
+    if (records["packets"] == 0).any():
+        records = _with_firewall_events(records, frame.select(field("event_id")).to_series())
     return records.with_columns(pl.when(is_icmp).then(0).otherwise(pl.col("src_port", "dst_port")).name.keep())
 
 
+def _times(frame: pl.DataFrame) -> dict[str, pl.Expr]:
+    """nfdump prints zero for a time that the exporter left out, or gave in a form that nfdump does not know."""
+    field = field_or_null(frame, _FIELDS)
+    start, end = pl.col("first"), pl.coalesce(field("last"), after(pl.col("first"), field("duration")))
+    if not (unset := is_unset(frame["first"])).any():
+        return {"start": start, "end": end}
+    others = [frame[name] for name in ("last", *NFDUMP.spare_times) if name in frame.columns]
+    spare = pl.coalesce(*(times.set(is_unset(times), None) for times in others), pl.lit(None, frame["first"].dtype))
+    # An exporter whose clock was never set has times that are wrong, but in order.
+    is_zero = pl.lit(unset) & (start == start.dt.truncate("15m"))
+    return {
+        "start": pl.when(is_zero).then(spare).otherwise(start),
+        "end": pl.when(is_zero).then(spare).otherwise(end),
+        REPAIR: pl.when(is_zero).then(pl.lit("records with no start, dated by their end, event or arrival")),
+    }
+
+
+def _destination(frame: pl.DataFrame) -> dict[str, pl.Expr]:
+    """After NAT. With the source as it was before, both directions then name the inside host."""
+    field = field_or_null(frame, _FIELDS)
+    address = pl.coalesce(field("dst4_addr"), field("dst6_addr"))
+    port = field("dst_port").cast(pl.UInt16, strict=False)
+    if "dst4_xlt_ip" not in frame.columns and "dst6_xlt_ip" not in frame.columns:
+        return {"dst_ip": address, "dst_port": port}
+    translated = pl.when(field("dst4_addr").is_not_null()).then(field("dst4_xlt_ip")).otherwise(field("dst6_xlt_ip"))
+    is_set = (translated != literal(IPV4_BASE)) & (translated != literal(0))
+    # Cisco's events name the inside host already, and give its public address as the translation.
+    is_inside = field("event_id").is_not_null() & PRIVATE.holds(address) & ~PRIVATE.holds(translated)
+    applies = is_set & ~is_inside
+    return {
+        "dst_ip": pl.when(applies).then(translated).otherwise(address),
+        "dst_port": pl.when(applies, field("dst_xlt_port") > 0).then(field("dst_xlt_port")).otherwise(port),
+    }
+
+
+def _with_inferred_translations(records: pl.DataFrame) -> pl.DataFrame:
+    if (inside := inside_destinations(records)).null_count() == len(inside):
+        return records
+    earlier = [REPAIR] if REPAIR in records.columns else []
+    note = pl.when(inside.is_not_null()).then(pl.lit("records to a NAT gateway, matched to the inside host by port"))
+    return records.with_columns(pl.coalesce(*earlier, note).alias(REPAIR), dst_ip=pl.coalesce(inside, "dst_ip"))
+
+
+def _has_reverse(frame: pl.DataFrame) -> pl.Series:
+    """Whether the "out" counters are of the way back. FortiGate's count the same packets again, as they leave."""
+    field = field_or_null(frame, _FIELDS)
+    counted = frame.select((field("out_packets") > 0) | (field("out_bytes") > 0)).to_series().fill_null(False)
+    if not counted.any():
+        return counted
+    is_same = (field("out_packets") == field("in_packets")) & (field("out_bytes") == field("in_bytes"))
+    rows = frame.select(counted=counted, same=is_same.fill_null(False), exporter=field("ip4_router"))
+    copies = pl.col("same") & (pl.col("same").filter("counted").mean().over("exporter") >= _NEARLY_ALL)
+    return rows.select(pl.col("counted") & ~copies).to_series()
+
+
+def _is_sampled(frame: pl.DataFrame) -> bool:
+    """nfcapd has multiplied such counts by the rate already. CSV does not say so, but the multiples show it."""
+    if "sampled" in frame.columns:
+        return (frame["sampled"] == "1").any()
+    if "in_bytes" not in frame.columns or (rate := frame.select(pl.min("in_packets")).item() or 0) <= 1:
+        return False
+    is_multiple = (frame["in_packets"] % rate == 0) & (frame["in_bytes"] % rate == 0)
+    return is_multiple.all() and frame["in_bytes"].n_unique() >= _FEWEST_SIZES_TO_SHOW_SAMPLING
+
+
+def _with_firewall_events(records: pl.DataFrame, events: pl.Series) -> pl.DataFrame:
+    """Cisco's ASA and NAT gateways log connections, from their opener. They count no packets, and only payload."""
+    is_event = (pl.col("packets") == 0) & (pl.col("reverse_packets").fill_null(0) == 0)
+    # Only the event that ends a connection means it when it says that nothing was sent.
+    is_sized = (pl.col("bytes") > 0) | (pl.col("reverse_bytes") > 0).fill_null(False) | events.eq_missing(_DELETED)
+    payload_bytes = pl.when(is_event, is_sized).then("bytes")
+    return records.with_columns(
+        pl.when(~is_event).then(pl.col("packets", "reverse_packets")).name.keep(),
+        bytes=pl.when(is_event).then(payload_bytes).otherwise("bytes"),
+        payload_bytes=payload_bytes,
+        reverse_payload_bytes=pl.when(is_event).then("reverse_bytes"),
+        opens=is_event,
+    )
+
+
 def _is_nfdump(fields: set[str]) -> bool:
-    return {"first", "proto", "in_packets"} <= fields and bool(fields & {"src4_addr", "src6_addr"})
+    return {"first", "proto", "in_packets"} <= fields and any(
+        {f"src{version}_addr", f"dst{version}_addr"} <= fields for version in "46"
+    )
 
 
 NFDUMP = Format(
@@ -78,8 +190,13 @@ NFDUMP = Format(
     recognises=_is_nfdump,
     convert=_convert,
     aliases={spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()},
-    sparse_fields=["src4_addr", "dst4_addr", "src6_addr", "dst6_addr", "src_port", "dst_port", "tcp_flags"],
+    sparse_fields=[
+        "src4_addr", "dst4_addr", "src6_addr", "dst6_addr", "src_port", "dst_port", "out_packets", "out_bytes",
+        "tcp_flags", "direction", "fwd_status", "t_event", "event_id", "dst4_xlt_ip", "dst6_xlt_ip", "dst_xlt_port",
+    ],
+    local_time="first",
+    spare_times=["t_event", "received"],
     footer=r"^(Summary|No (matching|matched) flows|flows\Wbytes\W.*|\d+([,;\t|]\d+){5})[,;\t|]*$",
     one_way=True,
     lacks=lambda fields: set() if "tcp_flags" in fields else {"flags"},
-)
+)  # fmt: skip

@@ -1,11 +1,9 @@
-"""What `flowwarden flows` writes, and any other table whose columns the configuration maps to ours."""
+"""What `flowwarden flows` writes."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import polars as pl
 
-from flowwarden.errors import FlowwardenError
 from flowwarden.flows.kdd import KDD_COLUMNS, KDD_SYMBOLS
 from flowwarden.flows.outcome import outcome_from_counts
 from flowwarden.flows.schema import COMMON_COLUMNS, METER, OPTIONAL_COLUMNS, OUTCOME, PROBLEM
@@ -18,7 +16,6 @@ from flowwarden.readers.format import (
     by_symbol,
     field_or_null,
     has_all,
-    plain_name,
 )
 
 _CELL_OF = {dtype: kind for kind, dtype in DTYPES.items()}
@@ -29,17 +26,9 @@ _FIELDS = {
     **dict.fromkeys(STATISTIC_UNITS, Cell.NUMBER),
     **{name: Cell.SYMBOL if name in KDD_SYMBOLS else Cell.NUMBER for name in KDD_COLUMNS.values()},
 }
-# What other tables may have in place of ours. With `packets` or `bytes`, a row is one direction.
-_MAPPED_ONLY = {
-    "duration_s": Cell.NUMBER,
-    "packets": Cell.COUNT,
-    "bytes": Cell.COUNT,
-    "tcp_flags": Cell.COUNT,
-}
-_MAPPABLE = {name: _FIELDS[name] for name in (*COMMON_COLUMNS, *OPTIONAL_COLUMNS)} | _MAPPED_ONLY
 
 
-def _common(frame: pl.DataFrame, fields: Mapping[str, Cell]) -> pl.DataFrame:
+def with_common_columns(frame: pl.DataFrame, fields: Mapping[str, Cell]) -> pl.DataFrame:
     field = field_or_null(frame, fields)
     flows = frame.select(pl.col([name for name in frame.columns if name in fields]))
     flows = flows.with_columns(field(name).alias(name) for name in COMMON_COLUMNS if name not in flows.columns)
@@ -50,7 +39,7 @@ def _common(frame: pl.DataFrame, fields: Mapping[str, Cell]) -> pl.DataFrame:
 
 
 def _convert_flows(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
-    flows = _common(frame, _FIELDS | {"duration_s": Cell.NUMBER})
+    flows = with_common_columns(frame, _FIELDS | {"duration_s": Cell.NUMBER})
     if METER in flows.columns and flows[METER].null_count() == len(flows):
         flows = flows.drop(METER)
     if "outcome" not in frame.columns:
@@ -60,15 +49,6 @@ def _convert_flows(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
     unknown = pl.when(pl.lit(outcomes).is_null() & pl.col("outcome").is_not_null())
     problem = unknown.then(pl.format("unreadable outcome: '{}'", pl.col("outcome").cast(pl.String).str.slice(0, 40)))
     return flows.with_columns(problem.alias(PROBLEM), outcome=outcomes.cast(OUTCOME))
-
-
-def _convert_records(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
-    field = field_or_null(frame, _MAPPABLE)
-    records = _common(frame, _MAPPABLE).with_columns(packets=field("packets"), bytes=field("bytes"))
-    if "tcp_flags" in frame.columns:
-        records = records.with_columns(flags=(pl.col("tcp_flags") % 256).cast(pl.UInt8))
-    kept = "start end src_ip src_port dst_ip dst_port protocol packets bytes flags label".split()
-    return records.select(name for name in records.columns if name in kept or name.endswith("_id"))
 
 
 OWN = Format(
@@ -82,26 +62,3 @@ OWN = Format(
     sparse_fields=["src_port", "dst_port", "outcome"],
     needs=(),
 )
-
-
-def mapped(columns: Mapping[str, str]) -> Format:
-    """`columns` gives, for each of our names, what the table calls it."""
-    if unknown := sorted(set(columns) - set(_MAPPABLE)):
-        raise FlowwardenError(f"input.columns: {unknown[0]!r} is no column; choose from {', '.join(_MAPPABLE)}")
-    if missing := [name for name in ("start", "src_ip", "dst_ip") if name not in columns]:
-        raise FlowwardenError(f"input.columns: map {' and '.join(missing)} too")
-    one_way = bool({"packets", "bytes"} & set(columns))
-    theirs = {plain_name(spelling) for spelling in columns.values()}
-    return replace(
-        OWN,
-        name="mapped",
-        fields={name: _MAPPABLE[name] for name in columns},
-        recognises=has_all(*columns),
-        convert=_convert_records if one_way else _convert_flows,
-        aliases={spelling: name for name, spelling in columns.items()},
-        name_key=lambda name: plain_name(name) if plain_name(name) in theirs else f"ours {name}",
-        sparse_fields=(),
-        one_way=one_way,
-        needs=("start", "src_ip", "dst_ip"),
-        lacks=lambda fields: {"flags"},
-    )

@@ -1,5 +1,8 @@
 """Zeek's conn log."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import polars as pl
 
 from flowwarden.flows.outcome import (
@@ -13,11 +16,13 @@ from flowwarden.flows.outcome import (
     outcome_from_flags,
 )
 from flowwarden.flows.schema import TCP
-from flowwarden.readers.format import Cell, Format, after, by_symbol, field_or_null, has_all
+from flowwarden.readers.format import SKIP, Cell, Format, JsonStart, after, by_symbol, field_or_null, has_all
+from flowwarden.readers.interim import INTERIM
 
 # IoT-23 sets its labels off with spaces, which leaves them inside the last cell.
 _JOINED_LABELS = "tunnel_parents label detailed-label"
 _FIELDS = {
+    "_path": Cell.SYMBOL,
     "ts": Cell.TIME,
     "id.orig_h": Cell.ADDRESS,
     "id.orig_p": Cell.PORT,
@@ -35,6 +40,10 @@ _FIELDS = {
     "local_resp": Cell.BOOLEAN,
     **dict.fromkeys(["label", "detailedlabel", _JOINED_LABELS], Cell.SYMBOL),
 }
+# Zeek's other logs share the addresses, and quic.log has a history. None has these.
+_ONLY_IN_CONN = ("conn_state", "orig_pkts", "resp_pkts", "orig_ip_bytes", "resp_ip_bytes")
+# The logs of the packages that report on connections while they are open.
+_INTERIM_LOGS = ("conn_long", "open_conn", "conn_interim")
 _PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17, "1": 1, "6": 6, "17": 17}
 _FLAGS = {"s": SYN, "h": SYN | ACK, "a": ACK, "d": PSH | ACK, "f": FIN, "r": RST, "q": SYN}
 # A history that each state implies, for logs that leave the history out.
@@ -81,6 +90,7 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         dst_local=field("local_resp"),
         flags=flags,
         **_label(frame),
+        **_other_logs(frame),
     )
     sent, received = pl.col("flags") % 256, pl.col("flags") // 256
     replied = pl.coalesce(pl.col("dst_packets") > 0, pl.col("dst_payload_bytes") > 0, False) | (received > 0)
@@ -95,16 +105,30 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
     ).drop("flags")
 
 
+def _other_logs(frame: pl.DataFrame) -> dict[str, pl.Expr | pl.Series]:
+    """Marks for the rows of a stream that are not from conn.log itself."""
+    marks: dict[str, pl.Expr | pl.Series] = {}
+    telling = [name for name in _ONLY_IN_CONN if name in frame.columns]
+    if telling and all(frame[name].has_nulls() for name in telling):
+        # A row with no time is damaged, and not another log's.
+        is_other = pl.all_horizontal(pl.col(telling).is_null()) & pl.col("ts").is_not_null()
+        marks[SKIP] = pl.when(is_other).then(pl.lit("rows of Zeek logs other than conn"))
+    if "_path" in frame.columns and any(name in _INTERIM_LOGS for name in frame["_path"].unique()):
+        marks[INTERIM] = pl.when(pl.col("_path").is_in(_INTERIM_LOGS)).then("_path")
+    return marks
+
+
 def _at_most(payload_bytes: pl.Expr, ip_bytes: pl.Expr) -> pl.Expr:
     return pl.when(payload_bytes > ip_bytes).then(ip_bytes).otherwise(payload_bytes)
 
 
 def _label(frame: pl.DataFrame) -> dict[str, pl.Expr]:
     """The verdict, and for attacks the detail that names the family."""
-    if _JOINED_LABELS in frame.columns:
+    filled = [name for name in (_JOINED_LABELS, "label") if name in frame.columns and frame[name].count()]
+    if _JOINED_LABELS in filled:
         words = pl.col(_JOINED_LABELS).cast(pl.String).str.extract_groups(r"^\S+\s+(\S+)\s*(.*)$")
         verdict, detail = words.struct[0], words.struct[1]
-    elif "label" in frame.columns:
+    elif "label" in filled:
         field = field_or_null(frame, _FIELDS)
         verdict, detail = pl.col("label").cast(pl.String), field("detailedlabel").cast(pl.String)
     else:
@@ -113,11 +137,26 @@ def _label(frame: pl.DataFrame) -> dict[str, pl.Expr]:
     return {"label": pl.when(detailed).then(verdict + " " + detail).otherwise(verdict)}
 
 
+def _has_conn_fields(fields: set[str]) -> bool:
+    return not fields.isdisjoint(_ONLY_IN_CONN) or ("proto" in fields and bool(fields & {"history", "orig_bytes"}))
+
+
 def _is_conn_log(fields: set[str]) -> bool:
-    """Zeek's other logs share the addresses, but have no state and no counters."""
-    return has_all("ts", "id.orig_h", "id.resp_h")(fields) and bool(
-        fields & {"conn_state", "history", "orig_pkts", "orig_ip_bytes"} or {"proto", "orig_bytes"} <= fields
-    )
+    return has_all("ts", "id.orig_h", "id.resp_h")(fields) and _has_conn_fields(fields)
+
+
+def _is_zeek_record(record: Mapping[str, Any]) -> bool:
+    return "ts" in record and ("_path" in record or "id.orig_h" in record or "fuid" in record)
+
+
+def _is_in_stream(start: JsonStart) -> bool | None:
+    """Whether conn records may be among those of other logs. A file of one other log is passed over whole."""
+    if not any(map(_is_zeek_record, start.sample)):
+        return None
+    if any(_has_conn_fields(set(ZEEK.fields_of(list(record)))) for record in start.sample):
+        return None
+    logs = {str(record.get("_path")) for record in start.sample}
+    return start.is_later_piece or len(logs) > 1 or b'"conn_state"' in start.block
 
 
 ZEEK = Format(
@@ -125,5 +164,8 @@ ZEEK = Format(
     fields=_FIELDS,
     recognises=_is_conn_log,
     convert=_convert,
+    is_in_stream=_is_in_stream,
+    in_path={INTERIM: rf"(?:^|[/_])({'|'.join(_INTERIM_LOGS)})[._-][^/]*$"},
+    has_interim_reports=True,
     sparse_fields=("service", "duration", "orig_bytes", "resp_bytes", "history", "local_orig", "local_resp"),
 )
