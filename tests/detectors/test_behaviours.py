@@ -142,7 +142,24 @@ def test_a_file_sharers_dead_peers_are_low():
         for n in range(25)
         for one in t.periodic(dst=f"198.51.100.{n}", port=20000 + n, state="S0", sent=0, received=0)
     ]
-    assert {finding.severity for finding in detect(swarm)} == {"low"}
+    assert {finding.severity for finding in detect(swarm + sharing())} == {"low"}
+
+
+def sharing(state="SF"):
+    sizes = {"sent": 500, "received": 9000} if state == "SF" else {}
+    return [Connection(n, CLIENT, f"192.0.2.{n}", 30000 + n, state, **sizes) for n in range(25)]
+
+
+@pytest.mark.parametrize(("state", "after_s"), [("S0", 5 * 86400), ("S0", 0), ("SF", 5 * 86400)])
+def test_a_host_cannot_hide_its_attacks_by_posing_as_a_file_sharer(state, after_s):
+    attacks = t.sweep(hosts=200, port=23, network="198.51.100") + t.periodic(port=4444)
+    findings = detect(attacks + t.later(sharing(state), after_s))
+    assert {(one.kind, one.severity) for one in findings} == {("host_sweep", "high"), ("beacon", "high")}
+
+
+def test_a_real_file_sharer_is_still_seen_to_sweep():
+    (finding,) = detect(sharing() + t.sweep(hosts=200, port=23, network="198.51.100"))
+    assert (finding.kind, finding.severity) == ("host_sweep", "medium")
 
 
 def test_several_kinds_on_one_host_raise_each_other_and_sources_alike_share_a_campaign():

@@ -68,6 +68,8 @@ def with_schedules(rows: pl.DataFrame) -> pl.DataFrame:
         .agg(period_s=period_s, on_time_share=is_on_time.mean(), gaps=pl.len())
         .filter(pl.col("gaps") >= _FEWEST_GAPS, pl.col("on_time_share") >= _ON_SCHEDULE_SHARE)
     )
-    services = visits.group_by(INCIDENT).agg(service=hash_of(SERVICE).first(), whole_seconds=(first_us % 10**6 == 0).all())
+    services = visits.group_by(INCIDENT).agg(
+        service=hash_of(SERVICE).first(), whole_seconds=(first_us % 10**6 == 0).all()
+    )
     scheduled = services.join(timing, on=INCIDENT).filter(pl.col("period_s") >= _SHORTEST_SCHEDULE_S, ~at_log_window)
     return rows.with_columns(is_scheduled=_is_visit & hash_of(SERVICE).is_in(scheduled["service"].implode()))

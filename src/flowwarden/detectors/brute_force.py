@@ -87,7 +87,7 @@ class BruteForce(Detector):
             "undecided_ssh": _short.filter(_is_ssh).sum(),
             "scheduled": _suspects.filter("is_scheduled").sum(),
         }
-        for incident in describe(rows, _KEYS, is_known=pl.first("is_known"), entered=pl.any("entered"), **totals):
+        for incident in describe(rows, _KEYS, is_known=pl.first("is_known"), entered=pl.col("entered").any(), **totals):
             yield _finding(incident, grounds.get(incident[INCIDENT], []))
 
     def _guessing(self, sessions: pl.DataFrame) -> pl.DataFrame:

@@ -68,13 +68,6 @@ def merge(contacts: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([contacts.filter(~repeated), merged.collect(engine="in-memory")], rechunk=True)
 
 
-def completed(contacts: pl.DataFrame) -> pl.DataFrame:
-    """Stored contacts, with zero for what the release that stored them did not count."""
-    types = dict.fromkeys(SUMS, pl.UInt32) | {"largest_reply_bytes": pl.Int64}
-    lacking = [pl.lit(0, dtype).alias(name) for name, dtype in types.items() if name not in contacts.columns]
-    return contacts.with_columns(lacking)
-
-
 def summarise(flows: pl.DataFrame, trusted_tunnels: AddressSet) -> pl.DataFrame:
     """Anyone can wrap forged packets in a tunnel, so only those from `trusted_tunnels` prove a handshake."""
     c, outcome = pl.col, pl.col("outcome")

@@ -31,7 +31,9 @@ def grounds_in(rows: pl.DataFrame, sessions: pl.Expr, limits: Limits, what: str)
 def _latest_times(rows: pl.DataFrame, step: int) -> pl.DataFrame:
     """For each incident, the second of every `step`th session, counting back from the last."""
     sessions, seconds = pl.col("sessions"), pl.col("second_count")
-    by_second = start_seconds(rows.with_columns(second_count=pl.col(SECONDS).bitwise_count_ones()).with_row_index("row"))
+    by_second = start_seconds(
+        rows.with_columns(second_count=pl.col(SECONDS).bitwise_count_ones()).with_row_index("row")
+    )
     # A row's sessions are shared evenly among its seconds, and the earliest get the remainder.
     is_early = pl.int_range(pl.len()).over("row") < sessions % seconds
     from_last = sessions.cum_sum(reverse=True).over(INCIDENT)
