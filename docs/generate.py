@@ -21,7 +21,7 @@ Generated from the code by `make docs`.
 
 Results go to standard output, and progress and counts to standard error. Output files appear whole or not at all.
 The exit status is 0 when done, 1 when `--fail-on` is reached, 2 for bad usage or input, and 3 when the run finished
-but some input was unreadable.
+but some input was unreadable or some alerts were left unsent.
 
 The Python functions `flowwarden.detect`, `watch`, `inspect`, `read_flows`, `learn_baseline`, `train`, `score`,
 `evaluate`, `reproduce` and `load_model` mirror the commands. They raise `FlowwardenError` where a command exits with 2,
@@ -111,7 +111,7 @@ def sections(kind, path=(), is_list=False):
         default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
         if dataclasses.is_dataclass(item) or (dataclasses.is_dataclass(default) and not isinstance(default, Limits)):
             inner += sections(item or field.type, (*path, field.name), is_list=item is not None)
-        elif field.name != "enabled" and (path or field.name != "path"):
+        elif field.name != "enabled" and (path or field.compare):
             shown = "required" if default is dataclasses.MISSING else "" if default is None else f"`{as_toml(default)}`"
             rows.append([f"`{field.name}`", shown, comments.get(field.name, "")])
     title = "Top level" if not path else f"`[[{'.'.join(path)}]]`" if is_list else f"`[{'.'.join(path)}]`"

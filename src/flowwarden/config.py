@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 from flowwarden.detectors.detector import Detector
 from flowwarden.detectors.registry import DETECTORS
 from flowwarden.errors import FlowwardenError
-from flowwarden.findings.ranking import Suppression
+from flowwarden.files import read_text
+from flowwarden.findings.suppression import Suppression
 from flowwarden.outputs.destinations.destination import Destination
 from flowwarden.outputs.destinations.registry import DESTINATIONS
 from flowwarden.readers.format import ReadOptions
@@ -68,6 +69,12 @@ class Config:
     outputs: Outputs = field(default_factory=Outputs)
     # The file that it came from. Not a key.
     path: Path | None = field(default=None, compare=False, repr=False)
+    # The keys under `[response]` in that file, if it has the table. Not a key either.
+    response_keys: frozenset[str] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def states_response(self) -> bool:
+        return self.response_keys is not None or self.response != Response()
 
     def destinations(self) -> list[Destination]:
         every = [destination for kind in vars(self.outputs).values() for destination in kind]
@@ -87,15 +94,20 @@ def load_config(path: str | os.PathLike[str] | Config | None) -> Config:
         return path or Config()
     from pydantic import TypeAdapter, ValidationError
 
+    text = read_text(path, "the configuration")
     try:
-        config = TypeAdapter(Config).validate_python(tomllib.loads(Path(path).read_text("utf-8-sig")))
-    except OSError as error:
-        raise FlowwardenError(f"{path}: cannot open the configuration: {error.strerror}") from error
+        config = TypeAdapter(Config).validate_python(tables := tomllib.loads(text))
     except ValidationError as error:
         first = error.errors()[0]
-        cause = "no such key" if first["type"] == "unexpected_keyword_argument" else first["msg"]
+        cause = (
+            "no such key"
+            if first["type"] == "unexpected_keyword_argument"
+            else first["msg"].removeprefix("Value error, ")
+        )
         place = ".".join(map(str, first["loc"]))
         raise FlowwardenError(f"{path}: {place}: {cause}; docs/configuration.md lists the keys") from None
     except (ValueError, RecursionError) as error:
         raise FlowwardenError(f"{path}: not valid TOML: {error}") from error
-    return replace(config, path=Path(path))
+    return replace(
+        config, path=Path(path), response_keys=frozenset(tables["response"]) if "response" in tables else None
+    )

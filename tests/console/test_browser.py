@@ -3,6 +3,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import flowwarden
 from tests.support import renderers, traffic
+from tests.support.processes import watching
 
 pytestmark = pytest.mark.xdist_group("browser")
 GUESSER = "203.0.113.8"
@@ -118,3 +119,20 @@ def test_markup_stays_text_in_the_terminal_and_in_csv(folder, client, command):
     assert "\x1b" not in command("detect", folder / "vpc.log", "--all").out
     command("flows", folder / "vpc.log", "-o", folder / "flows.csv")
     assert f",'{client.markup}" in (folder / "flows.csv").read_text()
+
+
+def test_enter_in_the_comment_box_only_comments(page, client):
+    press(page, "10.0.0.9 tried")
+    page.get_by_label("Comment").fill("asked its owner")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    expect(page.locator("#history")).to_contain_text("commented asked its owner")
+    assert client.get("/v1/findings?kind=host_sweep").json()["findings"][0]["verdict"] is None
+
+
+def test_a_stopped_watch_is_the_first_thing_on_the_overview(page, client, folder):
+    (folder / "idle").mkdir()
+    with watching(folder / "idle", folder):
+        pass
+    expect(page.locator("#problems")).to_contain_text("watch has stopped", timeout=15_000)
+    assert client.get("/health").json()["sensor_healthy"] is False

@@ -29,7 +29,7 @@ def test_a_guesser_is_cut_off_and_the_block_outlives_a_flush_but_not_its_time(ne
         guarded(network, tmp_path, "block_minutes = 0.3") as watch,
         running(*network.hold(GUESSER), until="ready", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as held,
     ):
-        assert network.connect(GUESSER, times=8) == 8
+        assert network.connect(GUESSER, times=130) >= 60
         (finding,) = eventually(lambda: stored(tmp_path / "state"), within_s=5)
         assert (finding.kind, finding.source) == ("brute_force", GUESSER)
         eventually(lambda: is_in_ruleset(network, GUESSER), within_s=5)
@@ -46,7 +46,7 @@ def test_a_guesser_is_cut_off_and_the_block_outlives_a_flush_but_not_its_time(ne
 
 def test_allowing_an_address_lifts_its_block_at_once(network, tmp_path):
     with guarded(network, tmp_path):
-        network.connect(GUESSER6, SERVER6, times=10)
+        network.connect(GUESSER6, SERVER6, times=130)
         eventually(lambda: is_in_ruleset(network, GUESSER6))
         assert network.connect(GUESSER6, SERVER6) == 0
         (tmp_path / "config.toml").write_text(f"[response]\nallow = ['{GUESSER6}']")
@@ -82,3 +82,19 @@ def test_own_addresses_gateways_resolvers_and_logins_are_refused(network, tmp_pa
     words = ["own address", "gateway", "resolver", "login", "login"]
     assert [word in line for word, line in zip(words, refusals, strict=True)] == [True] * 5
     assert not is_in_ruleset(network, "198.18")
+
+
+def test_clear_empties_the_firewall_even_if_the_state_is_lost(network, tmp_path):
+    blocks(network, tmp_path, "add", GUESSER, "--enforce", "nftables")
+    (tmp_path / "state/state.db").write_bytes(b"")
+    said = blocks(network, tmp_path, "clear", check=False).stderr
+    assert "Lifted 1 block in nftables" in said and "is empty" in said and not is_in_ruleset(network, GUESSER)
+
+
+def test_a_new_state_tells_of_the_blocks_that_an_earlier_one_left(network, tmp_path):
+    blocks(network, tmp_path, "add", GUESSER, "--enforce", "nftables")
+    (tmp_path / "state/state.db").unlink()
+    blocks(network, tmp_path, "add", BYSTANDER)
+    assert "nftables still holds 1 block" in blocks(network, tmp_path, "clear").stderr
+    assert "Lifted 1 block." in blocks(network, tmp_path, "clear", "--enforce", "nftables").stderr
+    assert not is_in_ruleset(network, GUESSER)

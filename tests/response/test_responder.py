@@ -4,6 +4,7 @@ import pytest
 
 import flowwarden
 from flowwarden.config import Config
+from flowwarden.findings.finding import Severity
 from flowwarden.readers.reader import FlowReader
 from flowwarden.response.echoes import without_blocked
 from flowwarden.response.policy import RefusedError
@@ -73,7 +74,9 @@ def test_forgeable_evidence_does_not_block(state):
         (time_us, frame) for time_us, frame in renderers.frames(traffic.guessing()) if frame[26] != 10 or frame[47] & 2
     ]
     findings = flowwarden.detect(source(packets.pcap(blind)))
-    assert len(findings) == 1 and blocked(state, findings) == {} and "forged" in decision(state)
+    assert (
+        len(findings) == 1 and blocked(state, findings, min_severity=Severity.LOW) == {} and "forged" in decision(state)
+    )
 
 
 @pytest.mark.parametrize(("trusted", "expected"), [([], set()), (["10.9.0.1"], {GUESSER})])
@@ -122,4 +125,4 @@ def test_the_command_lists_adds_removes_and_keeps_an_audit_log(command, tmp_path
     assert "Lifted 2001:db8::/48" in command("blocks", "remove", "2001:db8::5", "--state", tmp_path).err
     assert "Lifted 1 block." in command("blocks", "clear", "--state", tmp_path).err
     log = command("blocks", "audit", "--state", tmp_path).out
-    assert [log.count(action) for action in ("would block", "unblock", "removed")] == [2, 2, 2]
+    assert [log.count(action) for action in ("would block", "unblock", "removed")] == [2, 2, 0]

@@ -1,6 +1,8 @@
 """Made-up connections, which every renderer in `renderers` can write."""
 
+import math
 import random
+import time
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -23,6 +25,8 @@ class Connection:
     duration_s: float = 0.2
     protocol: int = TCP
     src_port: int = 0
+    # Each side's payload comes in at least this many packets.
+    turns: int = 1
 
     def __post_init__(self):
         if not self.src_port:
@@ -32,9 +36,10 @@ class Connection:
     def packets(self):
         """(is from src, TCP flags, payload bytes, option bytes) for each packet."""
         pieces = [
-            (out, PSH | ACK, min(1400, size - done), 12)
+            (out, PSH | ACK, min(most, size - done), 12)
             for out, size in [(True, self.sent), (False, self.received)]
-            for done in range(0, size, 1400)
+            for most in [min(1400, max(math.ceil(size / self.turns), 1))]
+            for done in range(0, size, most)
         ]
         if self.protocol == UDP:
             return [(out, 0, size, -12) for out, _, size, _ in pieces]
@@ -85,12 +90,9 @@ def sweep(src=CLIENT, hosts=60, gap_s=0.5, port=445, network="10.0.7"):
     return [Connection(300 + n * gap_s, src, f"{network}.{n + 1}", port, "S0") for n in range(hosts)]
 
 
-def guessing(src="203.0.113.8", dst=SERVER, sessions=40, gap_s=7, port=22):
-    chance = random.Random(sessions)
-    return [
-        Connection(600 + (n + chance.random()) * gap_s, src, dst, port, sent=1200, received=1700)
-        for n in range(sessions)
-    ]
+def guessing(src="203.0.113.8", dst=SERVER, sessions=40, gap_s=7, port=22, **shape):
+    chance, shape = random.Random(sessions), {"sent": 1200, "received": 1700, **shape}
+    return [Connection(600 + (n + chance.random()) * gap_s, src, dst, port, **shape) for n in range(sessions)]
 
 
 def flood(src="203.0.113.9", dst=SERVER, attempts=1500):
@@ -107,6 +109,11 @@ def periodic(src=CLIENT, dst="203.0.113.50", port=443, period_s=120, jitter=0.2,
 
 def later(connections, seconds):
     return [replace(one, time_s=one.time_s + seconds) for one in connections]
+
+
+def ending_now(connections, ago_s=0):
+    """Only recent evidence blocks."""
+    return later(connections, time.time() - ago_s - max(one.end_s for one in connections))
 
 
 def eventful_day():

@@ -25,7 +25,7 @@ Format = Annotated[Literal["table", "json"], option(help="For people, or for pro
 @contextmanager
 def _responding(folder: Path, config: Path | None, enforce: str | None, create: bool = False) -> Iterator["Responder"]:
     """Afterwards the firewalls follow, and what they refuse is an error."""
-    from flowwarden.engines.recording import responder_for
+    from flowwarden.engines.remembered import responder_for
     from flowwarden.state.database import State
 
     with State(folder, create) as state:
@@ -97,18 +97,48 @@ def add(
 def remove(
     address: Address, state: shared.StateFolder, enforce: shared.Enforce = None, config: shared.ConfigFile = None
 ) -> None:
-    """Lift the blocks that cover an address."""
+    """Lift the blocks that cover an address or network. Those of hosts inside a network stay."""
+    from flowwarden.flows.addresses import parse_network
+    from flowwarden.state.blocks import active_blocks
+    from flowwarden.state.database import State
+
+    network = parse_network(address)
     with _responding(state, config, enforce) as responder:
-        ended = responder.unblock(address, getpass.getuser(), time.time())
+        ended = responder.unblock(lambda block: block.covers(network), getpass.getuser(), time.time())
     shared.tell(f"Lifted {', '.join(block.address for block in ended)}." if ended else f"{address} was not blocked.")
+    with State(state) as database:
+        inside = [one.address for one in active_blocks(database, time.time()) if one.lies_in(network)]
+    if inside:
+        shared.tell(f"Still blocked inside it: {', '.join(inside)}.")
 
 
 @app.command()
 def clear(state: shared.StateFolder, enforce: shared.Enforce = None, config: shared.ConfigFile = None) -> None:
-    """Lift every block."""
-    with _responding(state, config, enforce) as responder:
-        ended = responder.unblock(None, getpass.getuser(), time.time())
-    shared.tell(f"Lifted {counted(len(ended), 'block')}.")
+    """Lift every block. If the state is lost, this still empties our table in nftables."""
+    from flowwarden.state.database import StateError
+
+    try:
+        with _responding(state, config, enforce) as responder:
+            firewall = responder.settings.nftables
+            unknown = set(firewall.held()) if responder.enforcer == firewall.name else set()
+            ended = responder.unblock(lambda block: True, getpass.getuser(), time.time())
+    except StateError:
+        _clear_without_state(config)
+        raise
+    unknown -= {block.network for block in ended}
+    shared.tell(f"Lifted {counted(len(ended) + len(unknown), 'block')}.")
+    if left := firewall.held():
+        shared.tell(
+            f"nftables still holds {counted(len(left), 'block')} that this state does not know, in the table "
+            f"{firewall.table}. To lift those too, add --enforce nftables."
+        )
+
+
+def _clear_without_state(config: Path | None) -> None:
+    firewall = shared.configure(config).response.nftables
+    if held := firewall.held():
+        firewall.clear()
+        shared.tell(f"Lifted {counted(len(held), 'block')} in nftables, without the state.")
 
 
 @app.command()

@@ -49,9 +49,11 @@ def detect(
         shared.tell_account(result.tally)
         shared.tell(f"Local networks: {result.local.description}.")
         if result.suppressed:
-            shared.tell(f"Suppressed {result.suppressed:,} of the findings, as configured.")
+            shared.tell(f"Suppressed {result.suppressed:,} of the findings.")
+        for line in result.unsent:
+            shared.tell(line)
         chosen = format or implied or "table"
-        text = shared.findings_text(result.findings, chosen, result.tally.lacking, everything, to_screen=not draft)
+        text = shared.findings_text(result.findings, chosen, result.tally.lacking, everything, not draft, result.tally)
         if draft:
             draft.write_text(text, "utf-8")
         else:
@@ -59,3 +61,5 @@ def detect(
     if fail_on and any(finding.severity.level >= fail_on.level for finding in result.findings):
         raise typer.Exit(shared.THRESHOLD_REACHED)
     shared.finish(result.tally)
+    if result.unsent:
+        raise typer.Exit(shared.PARTLY_READ)

@@ -1,4 +1,5 @@
 import sys
+import time
 from typing import Annotated
 
 from flowwarden.cli import shared
@@ -12,11 +13,16 @@ def findings(
     config: shared.ConfigFile = None,
 ) -> None:
     """List the findings that watch or detect --state has stored."""
+    from flowwarden.findings.suppression import Suppressions
+    from flowwarden.flows.tally import Tally
     from flowwarden.state.database import State
     from flowwarden.state.findings import stored_findings
+    from flowwarden.state.suppressions import bring_up_to_date
 
-    rules = shared.configure(config).suppress
+    rules = Suppressions(shared.configure(config).suppress, time.time())
     with State(state) as database:
-        found = [one for one in stored_findings(database) if not any(rule.matches(one) for rule in rules)]
-        lacking = set(database.note("sensor", {}).get("lacking", []))
-    sys.stdout.write(shared.findings_text(found, format, lacking, everything, to_screen=True))
+        bring_up_to_date(database, time.time())
+        found = [one for one in stored_findings(database) if not rules.hides(one)]
+        sensor = database.note("sensor", {})
+    lacking, tally = set(sensor.get("lacking", [])), Tally.of(sensor.get("counts", {}))
+    sys.stdout.write(shared.findings_text(found, format, lacking, everything, to_screen=True, tally=tally))

@@ -1,5 +1,6 @@
 import os
 import secrets
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +32,7 @@ def serve(
     desk = Desk(state, shared.configure(config), enforce, open_classifier(model) if model else None)
     with State(state, create=model is not None) as database:
         if config:
-            set_configured(database, desk.config.suppress)
+            set_configured(database, desk.config.suppress, time.time())
     token = (stated := os.environ.get("FLOWWARDEN_TOKEN", "").strip()) or secrets.token_urlsafe(24)
 
     def announce(url: str) -> None:

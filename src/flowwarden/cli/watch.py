@@ -43,6 +43,7 @@ def watch(
             sys.stdout.flush()
 
     settings = shared.configure(config, local, address_lists, format=input_format, log_format=log_format, since=since)
+    unsent: list[str] = []
     tally = engine.watch(
         sources,
         state,
@@ -52,8 +53,13 @@ def watch(
         once=once,
         metrics=metrics,
         on_news=show,
+        on_unsent=unsent.extend,
         stopping=stopping,
     )
     shared.tell_account(tally)
+    for line in unsent:
+        shared.tell(line)
     if once or sources == ["-"]:
         shared.finish_watch(tally, state)
+    if unsent:
+        raise typer.Exit(shared.PARTLY_READ)

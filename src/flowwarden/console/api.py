@@ -12,10 +12,12 @@ from pydantic import BaseModel, Field
 from flowwarden.console.desk import Desk, finding_row
 from flowwarden.console.scoring import scores_as_json
 from flowwarden.findings.finding import Severity
+from flowwarden.flows.addresses import parse_network
 from flowwarden.state.blocks import Status, active_blocks
 from flowwarden.state.database import State
-from flowwarden.state.findings import with_evidence
+from flowwarden.state.finding_rows import with_evidence
 from flowwarden.state.health import health
+from flowwarden.state.verdicts import Action, history
 from flowwarden.views.listing import Query, Show, Sort, count_findings, list_findings
 
 _ACTOR, _MOST_ROWS = "api", 10_000
@@ -26,6 +28,13 @@ _RECORDS = {
     "application/json": {"schema": {"type": "array", "items": {"type": "object"}}},
     **dict.fromkeys(["application/jsonl", "text/csv", "application/vnd.apache.parquet"], _ANY_TEXT),
 }
+
+
+class Review(BaseModel):
+    time: str
+    actor: str
+    action: Action
+    comment: str
 
 
 class Finding(BaseModel):
@@ -44,6 +53,7 @@ class Finding(BaseModel):
     verdict: str | None
     comment: str | None
     suppressed: bool
+    history: list[Review]
 
 
 class Findings(BaseModel):
@@ -85,7 +95,8 @@ class Scores(BaseModel):
 
 
 def _as_json(state: State, row: Any) -> dict[str, Any]:
-    return with_evidence(state, row).to_json() | {name: row[name] for name in ("verdict", "comment", "suppressed")}
+    triage = {name: row[name] for name in ("verdict", "comment", "suppressed")}
+    return with_evidence(state, row).to_json() | triage | {"history": history(state, row["id"])}
 
 
 def api_routes(desk: Desk) -> APIRouter:
@@ -116,7 +127,8 @@ def api_routes(desk: Desk) -> APIRouter:
 
     @router.put("/findings/{finding_id}/verdict", response_model=Finding)
     def set_verdict(finding_id: str, body: Verdict) -> Any:
-        desk.judge(finding_id, body.verdict, body.comment, _ACTOR)
+        """Earlier verdicts and comments stay in the finding's history."""
+        desk.review(finding_id, Action(body.verdict or Action.REOPEN), body.comment, _ACTOR)
         return one_finding(finding_id)
 
     @router.get("/blocks", response_model=list[Block])
@@ -132,7 +144,8 @@ def api_routes(desk: Desk) -> APIRouter:
     @router.delete("/blocks/{address:path}", response_model=list[Block])
     def remove_blocks(address: str) -> Any:
         """Lifts the blocks that cover the address, and returns them."""
-        return [block.to_json() for block in desk.unblock(address, _ACTOR)]
+        network = parse_network(address)
+        return [block.to_json() for block in desk.unblock(lambda block: block.covers(network), _ACTOR)]
 
     @router.get("/sensor")
     def sensor_health() -> dict[str, Any]:

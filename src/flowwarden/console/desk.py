@@ -2,21 +2,27 @@
 
 import sqlite3
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from starlette.exceptions import HTTPException
 
 from flowwarden.config import Config
-from flowwarden.engines.recording import responder_for
+from flowwarden.engines.remembered import responder_for
 from flowwarden.errors import FlowwardenError
-from flowwarden.findings.ranking import Suppression
+from flowwarden.findings.finding import Severity
+from flowwarden.findings.suppression import ExactSuppression
 from flowwarden.findings.wording import parse_duration
+from flowwarden.response.responder import Responder
 from flowwarden.state.blocks import Block, blocks_where
-from flowwarden.state.database import State
-from flowwarden.state.findings import set_verdict
-from flowwarden.state.suppressions import add_suppression
+from flowwarden.state.database import State, StateError
+from flowwarden.state.finding_rows import as_finding
+from flowwarden.state.suppressions import add_suppression, bring_up_to_date
+from flowwarden.state.verdicts import Action, review
 
 if TYPE_CHECKING:
     from flowwarden.methods.model import Classifier
@@ -30,24 +36,40 @@ class Desk:
     model: "Classifier | None"
 
     def open(self) -> State:
-        return State(self.folder, mapped=True)
+        state = State(self.folder, mapped=True)
+        # On a full disk the pages must still be there, to say so.
+        with suppress(StateError):
+            bring_up_to_date(state, time.time())
+        return state
 
-    def judge(self, finding_id: str, verdict: str | None, comment: str, actor: str) -> None:
-        if verdict not in (None, "confirmed", "dismissed"):
-            raise FlowwardenError("a verdict is confirmed or dismissed")
+    def review(self, finding_id: str, action: Action, comment: str, actor: str, seen: Severity | None = None) -> None:
+        """`seen` is the severity that the analyst had before them."""
         with self.open() as state:
-            set_verdict(state, finding_row(state, finding_id)["id"], verdict, comment, actor, time.time())
+            row = finding_row(state, finding_id)
+            if action == Action.DISMISS:
+                _check_no_worse(row, seen)
+            review(state, row["id"], action, comment.strip(), actor, time.time())
+            self._lift_dismissed(state)
 
-    def suppress(self, finding_id: str, reason: str, actor: str) -> None:
-        """Hide this finding, and later ones of its kind between the same parties."""
+    def suppress(self, finding_id: str, reason: str, length: str, actor: str, seen: Severity | None = None) -> None:
+        """Hide this finding, and others like it between the same parties that are no worse. No `length` is for good."""
         if not reason.strip():
             raise FlowwardenError("give a reason, for whoever wonders later why this is hidden")
+        expires = (
+            datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=parse_duration(length)) if length else None
+        )
         with self.open() as state:
             row = finding_row(state, finding_id)
             if not (row["source"] or row["target"]):
-                raise FlowwardenError("it has no one source or target, so this would hide every finding of its kind")
-            rule = Suppression(row["kind"], row["source"], row["target"], row["port"], reason)
-            add_suppression(state, rule, actor, time.time())
+                raise FlowwardenError("it has no one source or target for a rule to name; dismiss it instead")
+            _check_no_worse(row, seen)
+            add_suppression(state, ExactSuppression.of(as_finding(row, {}), reason, expires), actor, time.time())
+            self._lift_dismissed(state)
+
+    def _lift_dismissed(self, state: State) -> None:
+        responder = responder_for(state, self.config, self.enforcer, is_adding=False)
+        if responder.lift_dismissed(time.time()):
+            _reconcile(responder)
 
     def block(self, address: str, length: str, reason: str, finding_id: str | None, actor: str) -> Block:
         with self.open() as state:
@@ -57,16 +79,23 @@ class Desk:
             responder.reconcile(time.time())
             return blocks_where(state, "id = ?", block.id)[0]
 
-    def unblock(self, address: str, actor: str) -> list[Block]:
+    def unblock(self, is_chosen: Callable[[Block], bool], actor: str) -> list[Block]:
         with self.open() as state:
             responder = responder_for(state, self.config, self.enforcer, is_adding=False)
-            ended = responder.unblock(address, actor, time.time())
-            responder.reconcile(time.time())
-            if responder.errors:
-                raise HTTPException(
-                    502, f"{'; '.join(responder.errors.values())}. It is stored, and watch will try again"
-                )
+            ended = responder.unblock(is_chosen, actor, time.time())
+            _reconcile(responder)
             return [lifted for block in ended for lifted in blocks_where(state, "id = ?", block.id)]
+
+
+def _reconcile(responder: Responder) -> None:
+    responder.reconcile(time.time())
+    if responder.errors:
+        raise HTTPException(502, f"{'; '.join(responder.errors.values())}. It is stored, and watch will try again")
+
+
+def _check_no_worse(row: sqlite3.Row, seen: Severity | None) -> None:
+    if seen and row["level"] > seen.level:
+        raise HTTPException(409, "this finding has become more severe since its page was loaded; look at it again")
 
 
 def finding_row(state: State, finding_id: str) -> sqlite3.Row:

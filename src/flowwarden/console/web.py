@@ -12,16 +12,20 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
 from flowwarden.console.desk import Desk
 from flowwarden.console.guard import is_same
-from flowwarden.flows.addresses import parse_address
+from flowwarden.findings.finding import Severity
+from flowwarden.flows.addresses import parse_address, parse_network
 from flowwarden.state.blocks import active_blocks
-from flowwarden.state.findings import as_finding
+from flowwarden.state.finding_rows import as_finding
 from flowwarden.state.suppressions import remove_suppression, suppressions
+from flowwarden.state.verdicts import Action
 from flowwarden.views import pages
 from flowwarden.views.listing import Query, count_findings, list_findings
 from flowwarden.views.rendering import render, static_text
 
 _PAGE_ROWS, _LAST_PAGE, _AUDIT_ROWS, _BLOCK_ROWS = 50, 10**6, 100, 1000
 _ACTOR = "console"
+# By the value of the button. Enter in the comment's box sends none.
+_ACTIONS = {"confirmed": Action.CONFIRM, "dismissed": Action.DISMISS, "": Action.REOPEN, None: Action.COMMENT}
 
 
 def page_response(view: str, title: str, page: dict[str, Any], csrf: str, status: int = 200) -> HTMLResponse:
@@ -76,16 +80,22 @@ def reading_routes(desk: Desk, csrf: str) -> APIRouter:
 
     @router.get("/verdicts.jsonl")
     def verdicts() -> Response:
-        """Unreviewed findings go too, since a flow that no line names counts as benign. The first line that fits wins."""
+        """Unreviewed findings go too, since a flow that no line names counts as benign.
+
+        The first line that fits a flow names it, so those that name both parties come before those that span many.
+        """
         with desk.open() as state:
             rows = state.rows(
-                "SELECT *, json_extract(document, '$.family') AS family FROM findings JOIN evidence USING (id) "
-                "WHERE superseded_by IS NULL ORDER BY verdict IS NULL AND NOT suppressed, level DESC"
+                "SELECT *, json_extract(document, '$.family') AS family, "
+                "json_extract(document, '$.source_addresses') AS sources FROM findings JOIN evidence USING (id) "
+                "WHERE superseded_by IS NULL "
+                "ORDER BY source IS NULL, target IS NULL, port IS NULL, verdict IS NULL AND NOT suppressed, level DESC"
             )
         lines = [
             as_finding(row, {"family": row["family"]}).to_json()
-            | {"verdict": row["verdict"] or ("dismissed" if row["suppressed"] else None)}
+            | {"source": source, "verdict": row["verdict"] or ("dismissed" if row["suppressed"] else None)}
             for row in rows
+            for source in json.loads(row["sources"] or "null") or [row["source"]]
         ]
         return Response("".join(json.dumps(line) + "\n" for line in lines), media_type="application/jsonl")
 
@@ -100,6 +110,10 @@ class Form(dict[str, str]):
     def __missing__(self, name: str) -> str:
         return ""
 
+    @property
+    def seen_severity(self) -> Severity | None:
+        return next((severity for severity in Severity if severity == self["severity"]), None)
+
     def done(self) -> Response:
         return RedirectResponse(self["back"], 303)
 
@@ -108,7 +122,7 @@ def changing_routes(desk: Desk, csrf: str) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
     async def posted(request: Request) -> Form:
-        form = Form(parse_qsl((await request.body()).decode(errors="replace")))
+        form = Form(parse_qsl((await request.body()).decode(errors="replace"), keep_blank_values=True))
         if not is_same(form["csrf"], csrf):
             raise HTTPException(403, "this form is not from this console; load the page again")
         request.state.back = form["back"] = (
@@ -118,12 +132,14 @@ def changing_routes(desk: Desk, csrf: str) -> APIRouter:
 
     @router.post("/findings/{finding_id}/verdict")
     def judge(finding_id: str, form: Annotated[Form, Depends(posted)]) -> Response:
-        desk.judge(finding_id, form["verdict"] or None, form["comment"], _ACTOR)
+        if (action := _ACTIONS.get(form.get("verdict"))) is None:
+            raise HTTPException(422, "a verdict is confirmed or dismissed")
+        desk.review(finding_id, action, form["comment"], _ACTOR, form.seen_severity)
         return form.done()
 
     @router.post("/findings/{finding_id}/suppress")
     def suppress(finding_id: str, form: Annotated[Form, Depends(posted)]) -> Response:
-        desk.suppress(finding_id, form["reason"], _ACTOR)
+        desk.suppress(finding_id, form["reason"], form["for"], _ACTOR, form.seen_severity)
         return form.done()
 
     @router.post("/unsuppress")
@@ -143,7 +159,9 @@ def changing_routes(desk: Desk, csrf: str) -> APIRouter:
 
     @router.post("/unblock")
     def unblock(form: Annotated[Form, Depends(posted)]) -> Response:
-        desk.unblock(form["address"], _ACTOR)
+        """The one block that the button names, and none that overlap it."""
+        network = str(parse_network(form["address"]))
+        desk.unblock(lambda block: block.network == network, _ACTOR)
         return form.done()
 
     return router

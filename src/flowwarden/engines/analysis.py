@@ -1,7 +1,8 @@
 """Flow batches in, findings out. Files, live traffic and Spark all go through here."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from threading import Lock
@@ -17,6 +18,7 @@ from flowwarden.detectors.site import SiteSurvey
 from flowwarden.detectors.windows import Windows
 from flowwarden.findings.finding import Finding
 from flowwarden.findings.ranking import rank
+from flowwarden.findings.suppression import Suppressions
 from flowwarden.flows.addresses import AddressSet
 from flowwarden.flows.locality import LocalNetworks
 from flowwarden.flows.parts import Parts
@@ -33,8 +35,21 @@ class Detection(Sequence[Finding]):
 
     findings: list[Finding]
     local: LocalNetworks
-    suppressed: int = 0
+    hidden: list[Finding] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
+    # A line for each destination that has alerts waiting.
+    unsent: list[str] = field(default_factory=list)
+
+    @property
+    def suppressed(self) -> int:
+        return len(self.hidden)
+
+    def without(self, rules: Suppressions) -> "Detection":
+        shown: list[Finding] = []
+        hidden = list(self.hidden)
+        for finding in self.findings:
+            (hidden if rules.hides(finding) else shown).append(finding)
+        return replace(self, findings=shown, hidden=hidden)
 
     def __len__(self) -> int:
         return len(self.findings)
@@ -95,8 +110,7 @@ class Analysis:
         findings = judge(self.marked(), self._config.enabled_detectors(), self.baselines)
         findings += self.classified(self.windows.unmerged())
         add_resources(findings, self.site)
-        ranked, suppressed = rank(findings, self._config.suppress)
-        return Detection(ranked, self.roles.local, suppressed)
+        return Detection(rank(findings), self.roles.local).without(Suppressions(self._config.suppress, time.time()))
 
     def learn_baseline(self, alerts_a_host_day: float) -> "Baseline":
         from flowwarden.baseline.learn import learn_baseline

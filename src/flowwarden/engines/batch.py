@@ -58,9 +58,10 @@ def detect(
         result = replace(analysis.finish(), tally=tally)
         hosts = host_profiles(analysis.marked()) if draft or state is not None else {}
         if state is not None:
-            from flowwarden.engines.recording import record
+            from flowwarden.engines.recording import record, warn_if_unsent
 
-            record(result, hosts, state, settings)
+            result = record(result, hosts, state, settings)
+            warn_if_unsent(result.unsent)
         if draft:
             from flowwarden.engines.recording import write_report
 

@@ -1,28 +1,28 @@
 """What runs beside the analysis, each in a thread with its own connection: blocking, and delivery."""
 
-import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
 from threading import Event, Thread
 
-from flowwarden.config import Config, load_config
-from flowwarden.engines.recording import remember
+from flowwarden.config import Config
+from flowwarden.engines.reloading import ResponseFile
+from flowwarden.engines.remembered import own_networks, remember_response
 from flowwarden.errors import FlowwardenError
 from flowwarden.outputs.courier import deliver
 from flowwarden.outputs.destinations.destination import Destination
 from flowwarden.response.responder import Responder
+from flowwarden.response.settings import Response
 from flowwarden.state.database import State
+from flowwarden.state.suppressions import bring_up_to_date
 
-_PAUSE_S, _LONGEST_PAUSE_S, _TURN_S = 1, 30, 5
-_log = logging.getLogger("flowwarden")
+_PAUSE_S, _TURN_S = 1, 5
 
 
 class Chore(Thread):
     """Takes turns until it is stopped, and then one more."""
 
-    def __init__(self, folder: Path, turn: Callable[[State], bool]) -> None:
-        """`turn` returns False if it should be left alone for a while."""
+    def __init__(self, folder: Path, turn: Callable[[State], object]) -> None:
         super().__init__(daemon=True)
         self._state, self._turn = State(folder), turn
         self._woken, self._is_stopping = Event(), False
@@ -36,16 +36,16 @@ class Chore(Thread):
         self.wake()
 
     def run(self) -> None:
-        pause_s, is_last = _PAUSE_S, False
+        is_last = False
         with self._state:
             while not is_last:
                 is_last = self._is_stopping
                 try:
-                    went_well, self.trouble = self._turn(self._state), None
+                    self._turn(self._state)
+                    self.trouble = None
                 except (FlowwardenError, OSError) as error:
-                    went_well, self.trouble = True, str(error)
-                pause_s = _PAUSE_S if went_well else min(2 * pause_s, _LONGEST_PAUSE_S)
-                self._woken.wait(0 if is_last else pause_s)
+                    self.trouble = str(error)
+                self._woken.wait(0 if is_last else _PAUSE_S)
                 self._woken.clear()
 
 
@@ -53,31 +53,30 @@ def delivering(folder: Path, destination: Destination) -> Chore:
     return Chore(folder, lambda state: deliver(state, destination, time.time() + _TURN_S))
 
 
-def responding(folder: Path, config: Config, enforcer: str | None) -> Chore:
+def responding(folder: Path, config: Config, settings: Response, enforcer: str | None) -> Chore:
     """`[response]` is read again whenever the file changes, so the allowlist takes effect at once."""
+    file = ResponseFile(config, settings)
     responder: Responder | None = None
-    read_version = _version(config.path)
 
-    def turn(state: State) -> bool:
-        nonlocal responder, read_version
-        responder = responder or Responder(state, config.response, config.local, enforcer)
-        responder.local = config.local or state.note("local", [])
+    def turn(state: State) -> None:
+        nonlocal responder
+        responder = responder or Responder(state, settings, config.local, enforcer)
+        responder.local = own_networks(state, config)
+        file.look(time.time())
         try:
-            if (version := _version(config.path)) != read_version:
-                responder.settings, read_version = load_config(config.path).response, version
-                remember(state, responder.settings, responder.local)
-                _log.info("Read [response] from the configuration again.")
+            if file.settings != responder.settings:
+                remember_response(state, file.settings, config)
+                responder.settings = file.settings
+            bring_up_to_date(state, time.time())
+            responder.lift_dismissed(time.time())
             responder.lift_protected(time.time())
-            responder.decide(time.time())
+            # The part of the file that cannot be read may be a new entry of the allowlist.
+            if not file.trouble:
+                responder.decide(time.time())
         finally:
-            # Blocks must still expire while the configuration is broken or nothing can be decided.
+            # Blocks must still expire while nothing can be decided.
             responder.reconcile(time.time(), touches_firewalls=enforcer is not None)
-        if responder.errors:
-            raise FlowwardenError("; ".join(responder.errors.values()))
-        return True
+        if troubles := list(filter(None, [file.trouble, *responder.errors.values()])):
+            raise FlowwardenError("; ".join(troubles))
 
     return Chore(folder, turn)
-
-
-def _version(path: Path | None) -> int | None:
-    return path.stat().st_mtime_ns if path and path.is_file() else None

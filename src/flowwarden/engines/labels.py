@@ -70,7 +70,9 @@ def read_labels(path: str | os.PathLike[str], date_order: str | None = None) -> 
                 and all(one.label != BENIGN for one in rules)
             ):
                 raise ValueError(f"{fields['label']!r} has no condition, so no flow would be left benign")
-            rules += _rules(fields, times) if fields else []
+            if fields:
+                for source in _sources_of(entries[number - 1]):
+                    rules += _rules(fields | source, times)
     if not rules:
         raise FlowwardenError(f"{path}: holds no rules; docs/training.md shows how to write them")
     if ignored:
@@ -143,6 +145,13 @@ def _stated(entry: Entry, ignored: set[str]) -> dict[str, str]:
     if "label" not in fields:
         raise ValueError("it has no label")
     return fields
+
+
+def _sources_of(entry: Entry) -> list[dict[str, str]]:
+    """A finding of many sources names them, and must not label everyone else who used the service."""
+    evidence = dict(entry).get("evidence")
+    addresses = evidence.get("source_addresses") if isinstance(evidence, dict) else None
+    return [{"source": address} for address in addresses] if addresses else [{}]
 
 
 def _may_be_a_condition(name: str, text: str, fields: dict[str, str]) -> bool:

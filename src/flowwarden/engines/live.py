@@ -24,6 +24,7 @@ from flowwarden.response.echoes import OWN_BLOCK, without_blocked
 from flowwarden.state import checkpoints
 from flowwarden.state.blocks import Block
 from flowwarden.state.database import State
+from flowwarden.state.migrations.contacts import with_login_counts
 
 if TYPE_CHECKING:
     from flowwarden.engines.learner import Learner
@@ -48,7 +49,6 @@ class LiveAnalysis(Analysis):
         self._unsaved = {"open flows", "site", _WAITING}
         self._saving: list[tuple[LiveWindows, int, bool]] = []
         self.blocks: list[Block] = []
-        self.suppressed = 0
         # The time of the traffic. A median, so that one record from the future does not move it.
         self.clock_us = 0
 
@@ -120,9 +120,7 @@ class LiveAnalysis(Analysis):
         # What a baseline would lower must wait for the full look.
         baselines = [*self.baselines, *filter(None, [self._learner.baseline])]
         familiar = {tuple(entry) for baseline in baselines for entry in baseline.familiar}
-        return self._ranked([one for one in findings if (one.kind, one.source, one.target, one.port) not in familiar])[
-            0
-        ]
+        return self._ranked([one for one in findings if (one.kind, one.source, one.target, one.port) not in familiar])
 
     def judge_everything(self) -> list[Finding]:
         self._touched, by_source = [], self.windows.by_source()
@@ -130,12 +128,11 @@ class LiveAnalysis(Analysis):
         marked = LocalParts.of(*by_source.map(self.roles.mark))
         findings = self._learner.judge(marked, judge(marked, self._config.enabled_detectors(), self.baselines))
         findings += self.classified(by_source)
-        ranked, self.suppressed = self._ranked(findings)
-        return ranked
+        return self._ranked(findings)
 
-    def _ranked(self, findings: list[Finding]) -> tuple[list[Finding], int]:
+    def _ranked(self, findings: list[Finding]) -> list[Finding]:
         add_resources(findings, self.site)
-        return rank(findings, self._config.suppress)
+        return rank(findings)
 
     def forget(self) -> None:
         """Call it after `judge_everything`, so that nothing is forgotten unjudged."""
@@ -199,4 +196,4 @@ class LiveAnalysis(Analysis):
 
 
 def _stored_contacts(state: State, name: str) -> list[pl.DataFrame]:
-    return [contacts.completed(frame) for frame in checkpoints.load_frames(state, name)]
+    return [with_login_counts(frame) for frame in checkpoints.load_frames(state, name)]

@@ -1,43 +1,55 @@
-"""Results into a state folder, and the blocking settings that the folder remembers."""
+"""Results into a state folder."""
 
 import json
 import os
 import tempfile
 import time
-from dataclasses import asdict
+import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flowwarden.config import Config
+from flowwarden.engines.remembered import remember_networks, remember_response
 from flowwarden.flows.tally import Tally
-from flowwarden.outputs.courier import deliver, post_news
-from flowwarden.response.responder import Responder
-from flowwarden.response.settings import Response
+from flowwarden.outputs.courier import finish_delivery, post_news, start_delivery
 from flowwarden.state.database import State
 from flowwarden.state.findings import store_findings
-from flowwarden.state.suppressions import set_configured
+from flowwarden.state.suppressions import in_force, set_configured
 
 if TYPE_CHECKING:
     from flowwarden.engines.analysis import Detection
 
-_DELIVERY_S = 120
 MOST_NAMED_FILES = 20
 
 
 def record(
     result: "Detection", hosts: dict[str, dict[str, Any]], folder: str | os.PathLike[str], config: Config
-) -> None:
-    """Store what `detect` found, and send the news. What cannot be sent waits for the next run."""
-    destinations = config.destinations()
+) -> "Detection":
+    """Store what `detect` found, and send the news. The result is without what the state's suppressions hide."""
+    destinations, now_s = config.destinations(), time.time()
     with State(folder, create=True) as state, state.lock("watch", "watch is running on this state; use another folder"):
         with state.transaction():
-            set_configured(state, config.suppress)
-            post_news(state, destinations, store_findings(state, result.findings, time.time()))
+            start_delivery(state, destinations)
+            set_configured(state, config.suppress, now_s)
+            post_news(state, destinations, store_findings(state, [*result.findings, *result.hidden], now_s))
+            result = result.without(in_force(state, now_s))
             store_hosts(state, hosts)
-            state.set_note("sensor", sensor_note("batch", result.tally, result.local.description, result.suppressed))
-            remember(state, config.response, result.local.networks)
-        for destination in destinations:
-            deliver(state, destination, time.time() + _DELIVERY_S)
+            state.set_note("sensor", sensor_note("batch", result.tally, result.local.description))
+            remember_networks(state, "detect", result.local)
+            if config.states_response:
+                remember_response(state, config.response, config)
+        return replace(result, unsent=finish_delivery(state, destinations))
+
+
+class UnsentAlertsWarning(UserWarning):
+    """Some alerts could not be sent. They wait in the state for the next run."""
+
+
+def warn_if_unsent(unsent: list[str]) -> None:
+    """What the exit status tells a shell, this tells a Python caller."""
+    for line in unsent:
+        warnings.warn(line, UnsentAlertsWarning, stacklevel=3)
 
 
 def write_report(result: "Detection", hosts: dict[str, dict[str, Any]], path: Path) -> None:
@@ -45,9 +57,9 @@ def write_report(result: "Detection", hosts: dict[str, dict[str, Any]], path: Pa
     from flowwarden.views.report import report_html
 
     with tempfile.TemporaryDirectory(prefix="flowwarden-") as folder:
-        record(result, hosts, folder, Config())
+        record(replace(result, hidden=[]), hosts, folder, Config())
         with State(folder) as state:
-            path.write_text(report_html(state), "utf-8")
+            path.write_text(report_html(state, result.suppressed), "utf-8")
 
 
 def store_hosts(state: State, profiles: dict[str, dict[str, Any]]) -> None:
@@ -55,7 +67,7 @@ def store_hosts(state: State, profiles: dict[str, dict[str, Any]]) -> None:
         state.insert("hosts", address=address, profile=json.dumps(profile))
 
 
-def sensor_note(mode: str, tally: Tally, local: str, suppressed: int) -> dict[str, Any]:
+def sensor_note(mode: str, tally: Tally, local: str) -> dict[str, Any]:
     return {
         "mode": mode,
         "updated_s": time.time(),
@@ -63,28 +75,4 @@ def sensor_note(mode: str, tally: Tally, local: str, suppressed: int) -> dict[st
         "unreadable": [*tally.bad_row_places, *tally.unreadable][-MOST_NAMED_FILES:],
         "lacking": sorted(tally.lacking),
         "local": local,
-        "suppressed": suppressed,
     }
-
-
-def remember(state: State, settings: Response, local: list[str]) -> None:
-    """So that a block can be lifted in a hurry, without the configuration."""
-    state.set_note("local", local)
-    if settings != Response():
-        state.set_note("response", asdict(settings))
-
-
-def responder_for(state: State, config: Config | None, enforcer: str | None, is_adding: bool = True) -> Responder:
-    """What is not given is as `watch` or `detect` last had it."""
-    from pydantic import TypeAdapter
-
-    stated = config is not None and config.response != Response()
-    settings = (
-        config.response if config and stated else TypeAdapter(Response).validate_python(state.note("response", {}))
-    )
-    if enforcer and is_adding:
-        settings.enforcer(enforcer).prepare()
-        # Whoever removes these blocks later will need the same firewall.
-        state.set_note("response", asdict(settings))
-    local = (config and config.local) or state.note("local", [])
-    return Responder(state, settings, local, enforcer or state.note("enforcer"))

@@ -14,18 +14,20 @@ import polars as pl
 
 from flowwarden.config import Config
 from flowwarden.detectors.profiles import host_profiles
-from flowwarden.engines import chores, recording, resuming
+from flowwarden.engines import chores, recording, remembered, resuming
 from flowwarden.engines.batch import ConfigInput, with_local
 from flowwarden.engines.models import ModelInput, open_model
 from flowwarden.errors import FlowwardenError, cause_of
 from flowwarden.feeds.feed import Delivery, Feed, Surroundings
 from flowwarden.feeds.registry import open_feed
 from flowwarden.findings.finding import Finding
+from flowwarden.flows.locality import LocalNetworks
 from flowwarden.flows.parts import LocalParts
 from flowwarden.flows.tally import DROPPED, UNRELATED_FILES, Tally
-from flowwarden.outputs.courier import post_news
+from flowwarden.outputs.courier import finish_delivery, post_news, start_delivery
 from flowwarden.outputs.metrics import serving_health
 from flowwarden.readers.reader import FAILURES
+from flowwarden.response.settings import Response
 from flowwarden.state import checkpoints
 from flowwarden.state.blocks import blocks_where
 from flowwarden.state.database import State, StateError
@@ -68,20 +70,21 @@ def watch(
     once: bool = False,
     metrics: str | None = None,
     on_news: Callable[[News], None] = lambda news: None,
+    on_unsent: Callable[[list[str]], None] = recording.warn_if_unsent,
     stopping: Event | None = None,
 ) -> Tally:
     """Follow the sources until `stopping` is set or they end, and return the account of this run."""
     settings = with_local(config, local)
     names = [os.fspath(one) for one in (sources if isinstance(sources, list | tuple) else [sources])]  # type: ignore[arg-type]
-    if enforce:
-        enforcer = settings.response.enforcer(enforce)
-        if not settings.local:
-            raise FlowwardenError("--enforce will not guess which hosts are ours; name their networks with --local")
-        enforcer.prepare()
-        enforcer.protected()
+    if enforce and not settings.local:
+        raise FlowwardenError("--enforce will not guess which hosts are ours; name their networks with --local")
     with ExitStack() as stack:
         database = stack.enter_context(State(state, create=True))
         stack.enter_context(database.lock("watch", "another watch is running on this state"))
+        response = remembered.response_for(database, settings)
+        if enforce:
+            response.enforcer(enforce).prepare()
+            response.enforcer(enforce).protected()
         stack.enter_context(alive(database))
         loop = _Loop(database, settings, [open_model(model) for model in models], on_news, stopping or Event())
         try:
@@ -91,7 +94,8 @@ def watch(
             raise
         if metrics:
             stack.enter_context(serving_health(metrics, loop.health))
-        loop.run(enforce)
+        loop.run(response, enforce)
+        on_unsent(loop.finish_delivery())
     return loop.tally
 
 
@@ -146,13 +150,16 @@ class _Loop:
         )
         self._feeds = [open_feed(name, surroundings) for name in names]
 
-    def run(self, enforce: str | None) -> None:
+    def run(self, response: Response, enforce: str | None) -> None:
         state, config = self._state, self._config
         with state.transaction():
-            set_configured(state, config.suppress)
+            start_delivery(state, self._destinations)
+            set_configured(state, config.suppress, time.time())
             state.set_note("enforcer", enforce)
-            recording.remember(state, config.response, config.local or state.note("local", []))
-        self._chores = [chores.responding(state.folder, config, enforce)]
+            remembered.remember_response(state, response, config)
+            if config.local:
+                remembered.remember_networks(state, "watch", LocalNetworks.stated(config.local))
+        self._chores = [chores.responding(state.folder, config, response, enforce)]
         self._chores += [chores.delivering(state.folder, destination) for destination in self._destinations]
         threads = [Thread(target=feed.follow, daemon=True) for feed in self._feeds]
         self._judge(is_full=True)
@@ -168,9 +175,17 @@ class _Loop:
             self._tidy()
             if not self._checkpoint("once" if self._timer else "stopped"):
                 raise StateError(f"{self._storage_trouble}; what came after the last checkpoint is not stored")
-        finally:
+        except BaseException:
             self._stopping.set()
+            raise
+        finally:
             self._stop_chores()
+
+    def finish_delivery(self) -> list[str]:
+        """A line for each destination that is left with alerts. A service that is told to stop does not wait."""
+        if any(chore.is_alive() for chore in self._chores):
+            return finish_delivery(self._state, self._destinations, budget_s=0)
+        return finish_delivery(self._state, self._destinations, stopping=self._stopping)
 
     def _stop_chores(self) -> None:
         deadline_s = time.monotonic() + _LAST_CHORES_S
@@ -275,7 +290,7 @@ class _Loop:
                 recording.store_hosts(state, self._hosts)
                 state.set_note("sensor", sensor := self._describe(mode))
                 state.set_note("counts", sensor["counts"])
-                state.set_note("local", self._analysis.roles.local.networks)
+                remembered.remember_networks(state, "watch", self._analysis.roles.local)
                 state.set_note("learned_until_hour", self._learner.learned_until_hour)
         except StateError as error:
             self._storage_trouble = previous_trouble or f"cannot store: {error}"
@@ -300,7 +315,7 @@ class _Loop:
             problems.append("blocking or delivery has stopped; restart watch")
         if time.monotonic() < self._dropped_s + _RECENT_DROPS_S:
             problems.append("the kernel is dropping packets")
-        return recording.sensor_note(mode, total, analysis.roles.local.description, analysis.suppressed) | {
+        return recording.sensor_note(mode, total, analysis.roles.local.description) | {
             "sources": [feed.name for feed in self._feeds],
             "problems": problems,
             "learning": "given with --model" if self._has_baseline else self._learner.description,

@@ -1,6 +1,7 @@
 """One incident, however many flows it spans."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
@@ -89,6 +90,11 @@ class Finding:
     def from_json(cls, fields: dict[str, Any]) -> "Finding":
         times = {name: fields[name] and datetime.fromisoformat(fields[name]) for name in ("first_seen", "last_seen")}
         return cls(**{**fields, **times, "severity": Severity(fields["severity"])})
+
+
+def check_kinds(kinds: Iterable[str]) -> None:
+    if unknown := set(kinds) - set(KINDS):
+        raise ValueError(f"no kind is called {min(unknown)!r}; choose from {', '.join(KINDS)}")
 
 
 def stable_id(*parts: object) -> str:

@@ -1,14 +1,11 @@
-"""From the detectors' findings to the list that a person reads: suppressed, weighed together, and ordered."""
+"""From the detectors' findings to the list that a person reads: weighed together, and ordered."""
 
-import ipaddress
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
-from typing import ClassVar
 
 from flowwarden.findings.finding import Finding, Severity, stable_id
-from flowwarden.flows.addresses import parse_network
 
 # Two views of one activity are not two signs.
 _SAME_ACTIVITY = {"host_sweep": "port_scan"}
@@ -19,52 +16,9 @@ _PRESSING_WEIGHT = 1e9
 SEEKS_A_TARGET = ("beacon", "exfiltration", "flood", "listed_address")
 
 
-@dataclass(frozen=True)
-class Suppression:
-    """Hides the findings that match every field that is set."""
-
-    __pydantic_config__: ClassVar = {"extra": "forbid"}
-
-    # A rule hides the findings that match every key that it sets.
-    kind: str | None = None
-    # An address or a network.
-    source: str | None = None
-    # The same.
-    target: str | None = None
-    # The target's port.
-    port: int | None = None
-    # For whoever wonders later.
-    reason: str = ""
-
-    def __post_init__(self) -> None:
-        if (self.kind, self.source, self.target, self.port) == (None,) * 4:
-            raise ValueError("set at least one of kind, source, target and port")
-        for network in filter(None, (self.source, self.target)):
-            parse_network(network)
-
-    def __str__(self) -> str:
-        parts = {"": self.kind or "anything", "from ": self.source, "to ": self.target, "on port ": self.port}
-        matched = " ".join(f"{word}{value}" for word, value in parts.items() if value is not None)
-        return f"{matched}: {self.reason}" if self.reason else matched
-
-    def matches(self, finding: Finding) -> bool:
-        return (
-            self.kind in (None, finding.kind)
-            and self.port in (None, finding.port)
-            and within(finding.source, self.source)
-            and within(finding.target, self.target)
-        )
-
-
-def within(address: str | None, network: str | None) -> bool:
-    return network is None or (address is not None and ipaddress.ip_address(address) in parse_network(network))
-
-
-def rank(findings: Iterable[Finding], suppressions: Sequence[Suppression] = ()) -> tuple[list[Finding], int]:
-    """The findings worst first, and how many were suppressed."""
-    findings = list(findings)
-    kept = [finding for finding in findings if not any(rule.matches(finding) for rule in suppressions)]
-    return sorted(_with_campaigns(_corroborated(kept)), key=order), len(findings) - len(kept)
+def rank(findings: Iterable[Finding]) -> list[Finding]:
+    """Worst first. Suppression comes later, so that hiding one finding never lowers another."""
+    return sorted(_with_campaigns(_corroborated(list(findings))), key=order)
 
 
 def order(finding: Finding) -> tuple[int, float, str]:

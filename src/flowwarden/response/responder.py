@@ -2,7 +2,9 @@
 
 import logging
 import math
-from collections.abc import Sequence
+import sqlite3
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from flowwarden.errors import FlowwardenError
 from flowwarden.findings.finding import Finding, Severity
@@ -15,7 +17,8 @@ from flowwarden.response.settings import Response
 from flowwarden.state import blocks
 from flowwarden.state.blocks import Block, Status
 from flowwarden.state.database import State
-from flowwarden.state.findings import CURRENT, with_evidence
+from flowwarden.state.finding_rows import with_evidence
+from flowwarden.state.findings import CURRENT
 
 _MANUAL_PRIORITY = len(Severity)
 _DISCOVER_EVERY_S, _RETRY_S = 300, 5
@@ -61,78 +64,90 @@ class Responder:
             recent = [block.created_s for block in blocks.blocks_where(self._state, "expires_s > ?", now_s - 60)]
             for row in rows:
                 try:
-                    block = self._block_for(with_evidence(self._state, row), protection, active, recent, now_s)
-                    decision = f"{'Blocked' if self.enforcer else 'Would block'} {block.address}."
+                    self._block_for(with_evidence(self._state, row), protection, active, recent, now_s)
+                    self._note_decision(row, None, now_s)
                 except RefusedError as refusal:
-                    decision = f"Not blocked: {refusal}."
-                if decision != row["decision"]:
-                    self._state.update("findings", row["id"], decision=decision)
-                    if decision.startswith("Not") and not (row["decision"] or "").startswith("Blocked"):
-                        self._state.audit(now_s, "policy", "refuse", f"finding {row['id']}", decision)
-                        _log.info(f"Finding {row['id']} from {row['source'] or 'many sources'}. {decision}")
+                    self._note_decision(row, f"Not blocked: {refusal}.", now_s)
+
+    def _note_decision(self, row: sqlite3.Row, refusal: str | None, now_s: float) -> None:
+        if refusal == row["decision"]:
+            return
+        self._state.update("findings", row["id"], decision=refusal)
+        # When a block has ended, that the same evidence does not renew it is no news.
+        if refusal and not self._state.value("SELECT 1 FROM blocks WHERE finding_id = ?", row["id"]):
+            self._state.audit(now_s, "policy", "refuse", f"finding {row['id']}", refusal)
+            _log.info(f"Finding {row['id']} from {row['source'] or 'many sources'}. {refusal}")
 
     def _block_for(
         self, finding: Finding, protection: Protection, active: dict[str, Block], recent: list[float], now_s: float
-    ) -> Block:
+    ) -> None:
         if (address := policy.offender(finding)) is None:
             raise RefusedError("it has many sources")
         network = parse_network(address)
         if str(network) in active:
-            return active[str(network)]
+            return
         policy.check_network(network, protection)
-        condition = "network = ? AND enforcer IS ? AND expires_s > ?"
-        earlier = blocks.blocks_where(self._state, condition, str(network), self.enforcer, now_s - policy.REMEMBERED_S)
-        policy.check_evidence(finding, self.settings, max((block.expires_s for block in earlier), default=0), now_s)
+        cleared_s = blocks.cleared_until_s(self._state, _with_supernets(network))
+        earlier = blocks.blocks_where(self._state, "network = ? AND enforcer IS ?", str(network), self.enforcer)
+        served = policy.served_blocks(earlier, cleared_s, now_s)
+        served_s = max((block.expires_s for block in served), default=0)
+        policy.check_evidence(finding, self.settings, cleared_s, served_s, now_s)
         policy.check_room(recent, len(active), self.settings, now_s)
+        # Within one severity, the more flows the higher.
         priority = finding.severity.level + finding.flows / (finding.flows + 1000)
-        length_s = policy.duration_s(len(earlier), self.settings)
-        active[str(network)] = block = self._add(
-            network, finding.summary, finding.id, priority, length_s, "policy", now_s
-        )
+        length_s = policy.duration_s(len(served), self.settings)
+        block = self._new_block(network, finding.summary, finding.id, priority, length_s, now_s)
+        active[str(network)] = blocks.add_block(self._state, block, "policy")
         recent.append(now_s)
         _log.info(
             f"{'Blocking' if self.enforcer else 'Would block'} {address} for {duration(length_s)} ({finding.kind})."
         )
-        return block
 
     def block(
         self, address: str, length_s: float, reason: str, actor: str, now_s: float, finding_id: str | None = None
     ) -> Block:
         """A person's block needs no evidence, but spares what the policy spares. It replaces an earlier one."""
         network, protection = parse_network(address), self._protection(now_s)
-        with self._state.transaction():
-            active = {block.network: block for block in self._active(now_s)}
-            try:
+        block = self._new_block(network, reason, finding_id, _MANUAL_PRIORITY, length_s, now_s)
+        try:
+            with self._state.transaction():
+                active = {block.network: block for block in self._active(now_s)}
                 policy.check_network(network, protection)
-                policy.check_room([], len(active.keys() - {str(network)}), self.settings, now_s)
-            except RefusedError as refusal:
-                raise RefusedError(f"{address} is not blocked: {refusal}") from None
-            if earlier := active.get(str(network)):
-                blocks.end_block(self._state, earlier, actor, "replaced", now_s)
-            return self._add(network, reason, finding_id, _MANUAL_PRIORITY, length_s, actor, now_s)
+                policy.check_room([], len(active.keys() - {block.network}), self.settings, now_s)
+                if earlier := active.get(block.network):
+                    blocks.replace_block(self._state, earlier, actor, now_s)
+                return blocks.add_block(self._state, replace(block, is_manual=True), actor)
+        except RefusedError as refusal:
+            self._state.audit(now_s, actor, "refuse", block.address, f"Not blocked: {refusal}.")
+            raise RefusedError(f"{address} is not blocked: {refusal}") from None
 
-    def _add(
-        self,
-        network: Network,
-        reason: str,
-        finding_id: str | None,
-        priority: float,
-        length_s: float,
-        actor: str,
-        now_s: float,
+    def _new_block(
+        self, network: Network, reason: str, finding_id: str | None, priority: float, length_s: float, now_s: float
     ) -> Block:
         status = Status.REQUESTED if self.enforcer else Status.DRY_RUN
-        block = Block(str(network), self.enforcer, status, reason, finding_id, priority, now_s, now_s + length_s)
-        return blocks.add_block(self._state, block, actor)
+        return Block(str(network), self.enforcer, status, reason, finding_id, priority, now_s, now_s + length_s)
 
-    def unblock(self, address: str | None, actor: str, now_s: float) -> list[Block]:
-        """End the blocks that cover any of `address`, or all of them."""
-        within = Protection({str(parse_network(address)): "asked for"}) if address else None
+    def unblock(self, is_chosen: Callable[[Block], bool], actor: str, now_s: float) -> list[Block]:
+        """A person lifts the chosen blocks, and so clears the evidence against their addresses."""
         with self._state.transaction():
-            active = blocks.active_blocks(self._state, now_s)
-            ended = [block for block in active if not within or within.reason(parse_network(block.network))]
+            ended = list(filter(is_chosen, blocks.active_blocks(self._state, now_s)))
             for block in ended:
-                blocks.end_block(self._state, block, actor, "by request", now_s)
+                rows = self._state.rows("SELECT * FROM findings WHERE id = ?", block.finding_id)
+                known_s = [
+                    policy.evidence_until_s(with_evidence(self._state, row), self.settings, now_s) for row in rows
+                ]
+                blocks.end_block(self._state, block, actor, "by request", now_s, max([now_s, *known_s]))
+        return ended
+
+    def lift_dismissed(self, now_s: float) -> list[Block]:
+        """An automatic block goes when its finding is dismissed or suppressed."""
+        is_void = (
+            "SELECT 1 FROM findings AS part JOIN findings AS whole ON whole.id = coalesce(part.superseded_by, part.id) "
+            "WHERE part.id = finding_id AND (whole.suppressed OR whole.verdict IS 'dismissed')"
+        )
+        ended = blocks.blocks_where(self._state, f"expires_s > ? AND NOT is_manual AND EXISTS ({is_void})", now_s)
+        for block in ended:
+            blocks.end_block(self._state, block, "policy", "its finding was dismissed or suppressed", now_s)
         return ended
 
     def _active(self, now_s: float) -> list[Block]:
@@ -178,7 +193,13 @@ class Responder:
                     blocks.set_status(self._state, block, status, detail, now_s)
 
 
+def _with_supernets(network: Network) -> list[str]:
+    """Every network whose block would cover this one."""
+    lengths = range(policy.WIDEST_PREFIX_BITS[network.version], network.prefixlen + 1)
+    return [str(network.supernet(new_prefix=bits)) for bits in lengths]
+
+
 def _outcome(block: Block, failure: str, now_s: float) -> tuple[Status, str]:
     if block.expires_s <= now_s:
-        return Status.REMOVED if block.was_lifted else Status.EXPIRED, ""
+        return Status.REMOVED if block.was_cut_short else Status.EXPIRED, ""
     return Status.FAILED if failure else Status.APPLIED if block.enforcer else Status.DRY_RUN, failure

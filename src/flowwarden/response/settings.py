@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from flowwarden.errors import FlowwardenError
-from flowwarden.findings.finding import KINDS, Severity
+from flowwarden.findings.finding import Severity, check_kinds
 from flowwarden.flows.addresses import parse_network
 from flowwarden.response.enforcers.aws_nacl import AwsNacl
 from flowwarden.response.enforcers.aws_waf import AwsWaf
@@ -43,8 +43,7 @@ class Response:
     def __post_init__(self) -> None:
         for network in self.allow:
             parse_network(network)
-        if unknown := set(self.kinds) - set(KINDS):
-            raise ValueError(f"no kind is called {min(unknown)!r}; choose from {', '.join(KINDS)}")
+        check_kinds(self.kinds)
         if not (self.block_minutes > 0 and self.repeat_factor >= 1 and 0 < self.longest_block_hours <= 24 * 365):
             raise ValueError(
                 "block_minutes must be above 0, repeat_factor at least 1, and longest_block_hours within a year"

@@ -5,15 +5,16 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Self
 
 from flowwarden.errors import FlowwardenError
+from flowwarden.files import written_whole
 from flowwarden.findings.finding import iso_wall_time
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "state.db"
 _BUSY_WAIT_S = 30
 _KEPT_LOG_BYTES, _MAPPED_BYTES = 2**26, 2**30
@@ -23,6 +24,10 @@ class StateError(FlowwardenError):
     """The database cannot be read or written, as on a full disk."""
 
 
+def _script(name: str, version: int) -> str:
+    return f"BEGIN IMMEDIATE; {(files(__package__) / name).read_text()} PRAGMA user_version = {version}; COMMIT;"
+
+
 class State:
     """One connection, for one thread at a time."""
 
@@ -30,29 +35,44 @@ class State:
         """`mapped` makes reading many findings quicker."""
         self.folder = Path(folder)
         path = self.folder / FILE_NAME
-        if create:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not path.exists():
-                path.touch(0o600)
+        if create and not path.exists():
+            self._create(path)
         elif not path.is_file():
-            raise FlowwardenError(f"{folder}: holds no state; detect --state and watch write one")
+            raise StateError(f"{folder}: holds no state; detect --state and watch write one")
+        # SQLite would take an empty file for a new database, and would then discard its log.
+        if not path.stat().st_size:
+            raise StateError(f"{path}: is empty, so what it held is lost; restore it, or delete it to start afresh")
         with self._errors():
             self._connection = sqlite3.connect(path, _BUSY_WAIT_S, isolation_level=None, check_same_thread=False)
             self._connection.row_factory = sqlite3.Row
             self._connection.execute(f"PRAGMA journal_size_limit = {_KEPT_LOG_BYTES}")
             self._connection.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES if mapped else 0}")
-        if self.value("PRAGMA user_version") == 0:
-            self._create()
-        if (version := self.value("PRAGMA user_version")) != FORMAT_VERSION:
+        if (version := self.value("PRAGMA user_version")) > FORMAT_VERSION:
             raise FlowwardenError(f"{path}: a state of format {version}; upgrade flowwarden to read it")
+        if version < 1:
+            raise StateError(f"{path}: is not flowwarden's; restore it, or delete it to start afresh")
+        if version < FORMAT_VERSION:
+            self._migrate()
 
-    def _create(self) -> None:
+    def _create(self, path: Path) -> None:
+        """The file appears whole, so that an empty one is always a damaged one."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self.lock("create"), self._errors():
-            if self.value("PRAGMA user_version") == 0:
-                schema = (files(__package__) / "schema.sql").read_text()
-                self._connection.executescript(
-                    f"PRAGMA journal_mode = WAL; BEGIN; {schema} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
-                )
+            if path.exists():
+                return
+            for suffix in ("-wal", "-shm"):
+                path.with_name(FILE_NAME + suffix).unlink(missing_ok=True)
+            with written_whole(path) as draft:
+                draft.touch(0o600)
+                with closing(sqlite3.connect(draft)) as connection:
+                    connection.executescript(f"{_script('schema.sql', FORMAT_VERSION)} PRAGMA journal_mode = WAL;")
+
+    def _migrate(self) -> None:
+        """Each step is one transaction, so that a crash leaves the format before it or the one after."""
+        with self.lock("create"), self._errors():
+            for version in range(self.value("PRAGMA user_version") + 1, FORMAT_VERSION + 1):
+                with self.lock("watch", "an earlier release's watch is running on this state; stop it first"):
+                    self._connection.executescript(_script(f"migrations/{version}.sql", version))
 
     def __enter__(self) -> Self:
         return self
@@ -83,6 +103,11 @@ class State:
         statement = f"INSERT OR REPLACE INTO {table} ({', '.join(values)}) VALUES ({marks})"
         with self._errors():
             return self._connection.execute(statement, tuple(values.values())).lastrowid or 0
+
+    def change(self, statement: str, *values: Any) -> int:
+        """How many rows it changed."""
+        with self._errors():
+            return self._connection.execute(statement, values).rowcount
 
     def update(self, table: str, row_id: int | str, **values: Any) -> None:
         changes = ", ".join(f"{name} = ?" for name in values)
@@ -123,6 +148,7 @@ class State:
     def audit_log(self, most: int = -1) -> list[dict[str, str]]:
         """The latest first."""
         rows = self.rows(
-            "SELECT time_s AS time, actor, action, subject, detail FROM audit ORDER BY id DESC LIMIT ?", most
+            "SELECT time_s AS time, actor, action, subject, detail FROM audit ORDER BY time_s DESC, id DESC LIMIT ?",
+            most,
         )
         return [{**row, "time": iso_wall_time(row["time"])} for row in rows]

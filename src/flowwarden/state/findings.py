@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from flowwarden.findings.finding import Finding, Severity, moment_of, time_us_of
-from flowwarden.findings.ranking import campaign_of, weight_of
+from flowwarden.findings.finding import Finding, moment_of, time_us_of
+from flowwarden.findings.ranking import campaign_of
+from flowwarden.state import verdicts
 from flowwarden.state.database import State
-from flowwarden.state.suppressions import suppressions
+from flowwarden.state.finding_rows import SEVERITIES, as_columns, as_finding
+from flowwarden.state.suppressions import in_force
 
 # What lists show unless asked otherwise.
 CURRENT = "superseded_by IS NULL AND NOT suppressed"
 WORST_FIRST = "level DESC, weight DESC, id"
-_SEVERITIES = list(Severity)
 
 
 @dataclass(frozen=True)
@@ -33,41 +34,51 @@ class News:
 
 def store_findings(state: State, findings: Iterable[Finding], now_s: float, may_lower: bool = True) -> list[News]:
     """Without `may_lower`, severities only rise: the judge did not see everything that could have raised them."""
-    news, kept, campaigns = [], {}, set()
-    rules = list(suppressions(state).values())
+    changed, kept = [], {}
     with state.transaction():
+        rules = in_force(state, now_s)
         was_empty = state.value("SELECT 1 FROM findings LIMIT 1") is None
         for finding in findings:
             stored = None if was_empty else _same_incident(state, finding)
             if stored is not None:
                 finding = _continued(stored, finding, may_lower)
             kept[finding.id] = finding
-            if stored is not None and not _differs(stored, finding):
-                continue
-            columns = _columns(finding) | {"suppressed": any(rule.matches(finding) for rule in rules)}
-            stored_s = stored["stored_s"] if stored else now_s
-            # Security Hub ignores an update unless it is strictly later.
-            updated_s = max(now_s, stored["updated_s"] + 0.001) if stored else now_s
-            if stored is None:
-                state.insert("findings", id=finding.id, stored_s=stored_s, updated_s=updated_s, **columns)
-            else:
-                state.update("findings", finding.id, updated_s=updated_s, superseded_by=None, **columns)
-            state.insert("evidence", id=finding.id, document=json.dumps(finding.evidence))
-            campaigns.add(str(columns["campaign_key"]))
-            is_news = stored is None or (finding.severity.level > stored["level"] and stored["verdict"] != "dismissed")
-            if is_news and not columns["suppressed"]:
-                news.append(News(finding, stored_s, updated_s))
-        for finding in () if was_empty else kept.values():
-            _supersede_parts(state, finding, kept)
-        named = {key for key in campaigns if _name_campaign(state, key)}
+            if stored is None or _differs(stored, finding):
+                changed.append(_store(state, finding, stored, rules.hides(finding), now_s))
+        if not was_empty:
+            for finding in kept.values():
+                _supersede_parts(state, finding, kept)
+        news = [entry for entry in changed if _mark_sent(state, entry.finding)]
+        named = {key for key in {campaign_of(entry.finding) for entry in changed} if _name_campaign(state, key)}
     for entry in news:
         entry.finding.campaign = key if (key := campaign_of(entry.finding)) in named else None
     return news
 
 
+def _store(state: State, finding: Finding, stored: sqlite3.Row | None, is_hidden: bool, now_s: float) -> News:
+    columns = as_columns(finding) | {"suppressed": is_hidden}
+    state.insert("evidence", id=finding.id, document=json.dumps(finding.evidence))
+    if stored is None:
+        state.insert("findings", id=finding.id, stored_s=now_s, updated_s=now_s, **columns)
+        return News(finding, now_s, now_s)
+    # Security Hub ignores an update unless it is strictly later.
+    updated_s = max(now_s, stored["updated_s"] + 0.001)
+    state.update("findings", finding.id, updated_s=updated_s, superseded_by=None, **columns)
+    if verdicts.reopen_if_worse(state, stored, finding, now_s):
+        state.update("findings", finding.id, sent_level=None)
+    return News(finding, stored["stored_s"], updated_s)
+
+
+def _mark_sent(state: State, finding: Finding) -> bool:
+    """True if it is shown, and has not been told of at this severity."""
+    unsent = "NOT suppressed AND verdict IS NOT 'dismissed' AND (sent_level IS NULL OR sent_level < level)"
+    return bool(state.change(f"UPDATE findings SET sent_level = level WHERE id = ? AND {unsent}", finding.id))
+
+
 def _same_incident(state: State, finding: Finding) -> sqlite3.Row | None:
     rows = state.rows(
-        "SELECT * FROM findings WHERE id = ? OR key = ? AND first_us <= ? AND last_us >= ? ORDER BY stored_s, rowid",
+        "SELECT * FROM findings WHERE id = ? OR key = ? AND first_us <= ? AND last_us >= ? "
+        "ORDER BY superseded_by IS NOT NULL, stored_s, rowid",
         finding.id,
         finding.key,
         time_us_of(finding.last_seen),
@@ -81,7 +92,7 @@ def _continued(stored: sqlite3.Row, finding: Finding, may_lower: bool) -> Findin
     is_whole = finding.flows >= stored["flows"]
     if not is_whole and time_us_of(finding.last_seen) == stored["last_us"]:
         return replace(as_finding(stored, {}), key=finding.key)
-    severity = finding.severity if is_whole and may_lower else _SEVERITIES[max(finding.severity.level, stored["level"])]
+    severity = finding.severity if is_whole and may_lower else SEVERITIES[max(finding.severity.level, stored["level"])]
     times: list[datetime] = [time for time in (finding.first_seen, moment_of(stored["first_us"])) if time]
     first_seen = finding.first_seen if is_whole else min(times, default=None)
     flows = max(finding.flows, stored["flows"])
@@ -95,25 +106,12 @@ def _differs(stored: sqlite3.Row, finding: Finding) -> bool:
     return bool(finding.evidence) and now != before and not is_older
 
 
-def _columns(finding: Finding) -> dict[str, Any]:
-    return {
-        **{name: getattr(finding, name) for name in ("key", "kind", "source", "target", "port", "flows", "summary")},
-        "level": finding.severity.level,
-        "weight": weight_of(finding),
-        "local_host": finding.local_host,
-        "direction": finding.evidence.get("direction"),
-        "campaign_key": campaign_of(finding),
-        "campaign": None,
-        "first_us": time_us_of(finding.first_seen),
-        "last_us": time_us_of(finding.last_seen),
-    }
-
-
 def _supersede_parts(state: State, whole: Finding, kept: dict[str, Finding]) -> None:
     """Late records can join two incidents, and a sweep of one port can grow into a sweep of many."""
     is_broad = whole.kind == "host_sweep" and whole.port is None
     parts = state.rows(
-        "SELECT id FROM findings WHERE (key = ? OR source = ?) AND kind = ? AND +first_us >= ? AND +last_us <= ?",
+        "SELECT id FROM findings WHERE (key = ? OR source = ?) AND kind = ? AND +first_us >= ? AND +last_us <= ? "
+        "AND +superseded_by IS NULL",
         whole.key,
         whole.source if is_broad else None,
         whole.kind,
@@ -122,7 +120,8 @@ def _supersede_parts(state: State, whole: Finding, kept: dict[str, Finding]) -> 
     )
     for (part,) in parts:
         if part not in kept:
-            state.update("findings", part, superseded_by=whole.id)
+            state.rows("UPDATE findings SET superseded_by = ? WHERE id = ?2 OR superseded_by = ?2", whole.id, part)
+            verdicts.inherit(state, whole, part)
 
 
 def _name_campaign(state: State, key: str) -> bool:
@@ -132,28 +131,7 @@ def _name_campaign(state: State, key: str) -> bool:
     return len(sources) > 1
 
 
-def as_finding(row: sqlite3.Row, evidence: dict[str, Any]) -> Finding:
-    return Finding(
-        **{name: row[name] for name in ("id", "key", "kind", "source", "target", "port", "flows", "summary")},
-        severity=_SEVERITIES[row["level"]],
-        first_seen=moment_of(row["first_us"]),
-        last_seen=moment_of(row["last_us"]),
-        evidence=evidence,
-        campaign=row["campaign"],
-    )
-
-
-def with_evidence(state: State, row: sqlite3.Row) -> Finding:
-    return as_finding(row, json.loads(state.value("SELECT document FROM evidence WHERE id = ?", row["id"])))
-
-
 def stored_findings(state: State, condition: str = CURRENT, *values: Any) -> list[Finding]:
     """Worst first."""
     statement = f"SELECT * FROM findings JOIN evidence USING (id) WHERE {condition} ORDER BY {WORST_FIRST}"
     return [as_finding(row, json.loads(row["document"])) for row in state.rows(statement, *values)]
-
-
-def set_verdict(state: State, finding_id: str, verdict: str | None, comment: str, actor: str, now_s: float) -> None:
-    with state.transaction():
-        state.update("findings", finding_id, verdict=verdict, comment=comment or None)
-        state.audit(now_s, actor, verdict or "reopened", f"finding {finding_id}", comment)

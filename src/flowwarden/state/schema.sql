@@ -1,4 +1,4 @@
--- Format 1. Names that end in _us are the records' own time, and those in _s the wall clock's, both since 1970.
+-- Format 2. Names that end in _us are the records' own time, and those in _s the wall clock's, both since 1970.
 
 CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
@@ -20,12 +20,14 @@ CREATE TABLE findings (
     flows INTEGER NOT NULL,
     summary TEXT NOT NULL,
     verdict TEXT, -- confirmed or dismissed
-    comment TEXT,
+    comment TEXT, -- the latest
     suppressed INTEGER NOT NULL DEFAULT 0,
     superseded_by TEXT,
-    decision TEXT, -- what the policy last made of it
+    decision TEXT, -- why the policy does not block for it
     stored_s REAL NOT NULL,
-    updated_s REAL NOT NULL
+    updated_s REAL NOT NULL,
+    verdict_level INTEGER, -- its level when the verdict was given
+    sent_level INTEGER -- the highest at which it was news
 );
 CREATE INDEX findings_by_key ON findings (key);
 CREATE INDEX findings_by_source ON findings (source);
@@ -36,18 +38,31 @@ CREATE INDEX findings_by_start ON findings (first_us, level, verdict, suppressed
 CREATE INDEX findings_by_host ON findings (local_host, level, kind, verdict, suppressed, superseded_by);
 CREATE INDEX findings_by_group ON findings (campaign, level, weight, kind, last_us, flows, verdict, suppressed, superseded_by);
 CREATE INDEX findings_by_rank ON findings (level DESC, weight DESC, flows, direction, kind, verdict, suppressed, superseded_by);
+CREATE INDEX findings_by_whole ON findings (superseded_by) WHERE superseded_by IS NOT NULL;
 
 -- Apart, so that lists need not read it.
 CREATE TABLE evidence (id TEXT PRIMARY KEY, document TEXT NOT NULL);
 
-CREATE TABLE suppressions (
+CREATE TABLE reviews (
     id INTEGER PRIMARY KEY,
+    finding_id TEXT NOT NULL,
+    time_s REAL NOT NULL,
+    actor TEXT NOT NULL,
+    action TEXT NOT NULL,
+    comment TEXT NOT NULL
+);
+CREATE INDEX reviews_by_finding ON reviews (finding_id);
+
+CREATE TABLE suppressions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
     kind TEXT,
     source TEXT,
     target TEXT,
     port INTEGER,
     reason TEXT NOT NULL,
-    configured INTEGER NOT NULL
+    configured INTEGER NOT NULL, -- the others were each made from one finding
+    max_severity TEXT,
+    expires_s REAL
 );
 
 CREATE TABLE hosts (address TEXT PRIMARY KEY, profile TEXT NOT NULL);
@@ -63,10 +78,13 @@ CREATE TABLE blocks (
     priority REAL NOT NULL,
     created_s REAL NOT NULL,
     expires_s REAL NOT NULL,
-    was_lifted INTEGER NOT NULL
+    was_cut_short INTEGER NOT NULL,
+    is_manual INTEGER NOT NULL DEFAULT 0,
+    cleared_s REAL -- if a person lifted it: evidence up to this time no longer counts
 );
 CREATE INDEX blocks_by_network ON blocks (network);
 CREATE INDEX blocks_by_expiry ON blocks (expires_s);
+CREATE INDEX blocks_by_finding ON blocks (finding_id);
 CREATE INDEX blocks_by_status ON blocks (status);
 
 CREATE TABLE audit (
@@ -77,6 +95,7 @@ CREATE TABLE audit (
     subject TEXT NOT NULL,
     detail TEXT NOT NULL
 );
+CREATE INDEX audit_by_time ON audit (time_s);
 
 CREATE TABLE outbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT,

@@ -6,12 +6,15 @@ from typing import Any
 from flowwarden.detectors.services import ACCOUNT_SERVICES, LOGIN_SERVICES
 from flowwarden.findings import wording
 from flowwarden.findings.finding import Severity
+from flowwarden.findings.suppression import ExactSuppression
 from flowwarden.flows.addresses import parse_network
-from flowwarden.response.policy import offender
+from flowwarden.response.policy import lack_of_grounds, offender
 from flowwarden.state.blocks import Block, active_blocks
 from flowwarden.state.database import State
-from flowwarden.state.findings import with_evidence
+from flowwarden.state.finding_rows import with_evidence
 from flowwarden.state.health import health
+from flowwarden.state.suppressions import would_hide
+from flowwarden.state.verdicts import history
 from flowwarden.views.advice import next_steps
 from flowwarden.views.charts import Bars, picture_of, when
 from flowwarden.views.listing import ACTIVE, Query, count_findings, list_findings
@@ -45,6 +48,7 @@ def overview(state: State, now_s: float) -> dict[str, Any]:
         "hosts": hosts,
         "attackers": attackers,
         "health": health(state, now_s),
+        "suppressed": count_findings(state, Query(show="suppressed")),
     }
 
 
@@ -96,18 +100,17 @@ def finding(state: State, finding_id: str, now_s: float) -> dict[str, Any] | Non
         "steps": next_steps(found),
         "offender": (address := offender(found)),
         "blocks": _blocks_of(state, address, now_s) if address else [],
+        "lack_of_grounds": lack_of_grounds(found),
         "members": members,
+        "history": history(state, finding_id),
+        "would_hide": len(would_hide(state, ExactSuppression.of(found))),
     }
 
 
 def _blocks_of(state: State, address: str, now_s: float) -> list[Block]:
     network = parse_network(address)
     near = [block for block in active_blocks(state, now_s) if block.address == address or "/" in block.address]
-    return [
-        block
-        for block in near
-        if (theirs := parse_network(block.network)).version == network.version and network.overlaps(theirs)
-    ]
+    return [block for block in near if block.covers(network)]
 
 
 def host(state: State, address: str, now_s: float) -> dict[str, Any]:

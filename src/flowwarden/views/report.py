@@ -13,7 +13,8 @@ from flowwarden.views.rendering import render, static_text
 MOST_LISTED, MOST_DETAILED, MOST_HOSTS = 2000, 300, 30
 
 
-def report_html(state: State) -> str:
+def report_html(state: State, suppressed: int) -> str:
+    """`suppressed` findings were left out of the state."""
     now_s = time.time()
     overview, listed = pages.overview(state, now_s), list_findings(state, Query(view="each"), MOST_LISTED)
     # Each campaign's worst comes first, so that one large campaign does not take every place.
@@ -28,7 +29,7 @@ def report_html(state: State) -> str:
     return render(
         "report.html",
         link=lambda kind, name: f"#{kind}-{name}" if name in present else None,
-        overview=overview,
+        overview=overview | {"suppressed": suppressed},
         listed=listed,
         total=count_findings(state, Query()),
         findings=[pages.finding(state, finding_id, now_s) for finding_id in detailed],

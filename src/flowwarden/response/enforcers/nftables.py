@@ -43,12 +43,17 @@ class Nftables(Enforcer):
         _nft("--check", "--file", "-", script=self._script({name: {} for name in _SETS}))
 
     def reconcile(self, wanted: Sequence["Block"], state: "State", now_s: float) -> dict[str, str]:
-        sets = _as_sets(wanted, now_s)
+        self._hold(_as_sets(wanted, now_s))
+        return {}
+
+    def clear(self) -> None:
+        self._hold({name: {} for name in _SETS})
+
+    def _hold(self, sets: Sets) -> None:
         if not self._holds(sets):
             _nft("--file", "-", script=self._script(sets))
             if not self._holds(sets):
                 raise FlowwardenError("nftables: the table does not read back as it was written")
-        return {}
 
     def _script(self, sets: Sets) -> str:
         """One transaction. Before Linux 6.12, adding an element again would keep its old expiry."""

@@ -1,0 +1,68 @@
+"""The blocking settings that a state folder remembers, so that a run which omits them endangers nobody."""
+
+from contextlib import suppress
+from dataclasses import asdict, replace
+
+from flowwarden.config import Config, load_config
+from flowwarden.errors import FlowwardenError
+from flowwarden.flows.locality import LocalNetworks
+from flowwarden.response.enforcers.enforcer import Enforcer
+from flowwarden.response.responder import Responder
+from flowwarden.response.settings import Response
+from flowwarden.state.database import State
+
+_ASSUMED = "assumed"
+
+
+def remember_networks(state: State, command: str, local: LocalNetworks) -> None:
+    """What one command stated is replaced only when that command states it again."""
+    known = state.note("networks", {})
+    changed = {command: local.networks, _ASSUMED: []} if local.is_stated else {_ASSUMED: local.networks}
+    if known | changed != known:
+        state.set_note("networks", known | changed)
+
+
+def own_networks(state: State, config: Config) -> list[str]:
+    """Every network that is ours by anyone's account."""
+    return [*config.local, *(network for networks in state.note("networks", {}).values() for network in networks)]
+
+
+def remember_response(state: State, settings: Response, config: Config) -> None:
+    state.set_note("response", asdict(settings))
+    state.set_note("response_file", config.path and str(config.path.absolute()))
+
+
+def response_for(state: State, config: Config) -> Response:
+    """The configuration's `[response]`. Without one: the defaults, but the remembered allowlist and firewalls."""
+    if config.states_response:
+        return config.response
+    known = _remembered_response(state)
+    enforcers = {name: value for name, value in vars(known).items() if isinstance(value, Enforcer)}
+    return Response(allow=known.allow, **enforcers)  # type: ignore[arg-type]
+
+
+def _remembered_response(state: State) -> Response:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(Response).validate_python(state.note("response", {}))
+
+
+def _as_last_run(state: State) -> Response:
+    """The right to block our own hosts lasts only while the file that gave it still does."""
+    known = _remembered_response(state)
+    if not (known.block_local and (path := state.note("response_file"))):
+        return known
+    with suppress(FlowwardenError):
+        return replace(known, block_local=load_config(path).response.block_local)
+    return replace(known, block_local=False)
+
+
+def responder_for(state: State, config: Config, enforcer: str | None, is_adding: bool = True) -> Responder:
+    """For blocks by hand. Without a configuration, the settings are as `watch` or `detect` last had them."""
+    settings = response_for(state, config) if config.path or config.states_response else _as_last_run(state)
+    if enforcer and is_adding:
+        settings.enforcer(enforcer).prepare()
+        if config.states_response:
+            # Whoever removes these blocks later will need the same firewall.
+            remember_response(state, settings, config)
+    return Responder(state, settings, own_networks(state, config), enforcer or state.note("enforcer"))
