@@ -9,8 +9,11 @@ import polars as pl
 
 import flowwarden
 from benchmarks.common import data_folder, print_header, print_row
+from benchmarks.replay import blocked_in_replay
 
 VM, VM_BEACON = "64.225.56.201", "73.54.23.243"
+# Without the VM's ssh logs, which are the truth.
+VM_FORMS = {"Zeek": "rita-cloud-vm/2024*", "VPC records": "rita-cloud-vm-as-vpc"}
 
 
 class Case(NamedTuple):
@@ -145,8 +148,8 @@ def main(folder):
         "The beacon's rank",
         "High",
     )
-    for name in ("rita-cloud-vm", "rita-cloud-vm-as-vpc"):
-        findings = flowwarden.detect(folder / name)
+    for name, files in VM_FORMS.items():
+        findings = flowwarden.detect(str(folder / files))
         scores = [vm_scores(findings, kind, *truth[kind]) for kind in truth]
         beacons = [finding.source for finding in findings if finding.kind == "beacon"]
         rank = f"{beacons.index(VM_BEACON) + 1} of {len(beacons)}" if VM_BEACON in beacons else "missed"
@@ -156,6 +159,12 @@ def main(folder):
             rank,
             sum(f.severity.level > 1 for f in findings),
         )
+    print()
+    print_header("Cloud VM, replayed as live", "Sources with 30 or more guesses blocked", "Blocked without 5 guesses")
+    guesses, _ = truth["brute_force"]
+    for name, files in VM_FORMS.items():
+        blocked, guilty = blocked_in_replay(str(folder / files)), {one for one, count in guesses.items() if count >= 30}
+        print_row(name, f"{len(blocked & guilty)} of {len(guilty)}", sum(guesses[one] < 5 for one in blocked))
     print()
     print_header("Attack", "Wanted", "Found at medium or above")
     for case in REQUIRED + HARD:
