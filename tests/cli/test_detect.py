@@ -54,7 +54,7 @@ def test_the_terminal_folds_noise_and_campaigns(command, tmp_path):
 def test_a_valid_file_without_records_says_so(command, tmp_path, content):
     (tmp_path / "input").write_bytes(content)
     result = command("detect", tmp_path / "input")
-    assert result.status == 0 and "no records" in result.err and "cannot rule out" in result.out
+    assert result.status == 0 and "no records" in result.err and result.out.startswith("Nothing to judge")
 
 
 @pytest.mark.parametrize(

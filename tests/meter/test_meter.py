@@ -75,10 +75,10 @@ def test_an_open_flow_can_be_looked_at_and_goes_on():
     packets, meter = decoded(exchange(*OPENING, (20, True, p.ACK), (21, False, p.ACK))), Meter(Tally())
     parts = [*meter.add(packets[:3]), *meter.open_flows(-1), *meter.open_flows(SECOND_US), *meter.add(packets[3:])]
     assert list(meter.tick(3000 * SECOND_US)) == []
-    flows = pl.concat(part.frame for part in [*parts, *meter.tick(4000 * SECOND_US)])
-    assert flows.select("first", "final", "src_packets", "dst_packets").rows() == [
-        (True, False, 2, 1),
-        (True, True, 3, 2),
+    flows = pl.concat([part.frame for part in [*parts, *meter.tick(4000 * SECOND_US)]], how="diagonal")
+    assert flows.select("first", "final", "ongoing", "src_packets", "dst_packets").rows() == [
+        (True, False, True, 2, 1),
+        (True, True, None, 3, 2),
     ]
 
 
