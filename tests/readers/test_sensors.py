@@ -104,6 +104,7 @@ def test_the_latest_report_stands_for_a_connection_that_never_ended():
         ("Hr", "refused", False),
         ("HTr", "refused", False),
         ("SDr", "refused", False),
+        ("SD", "unanswered", False),
         ("H", "midstream", False),
         ("SADF", "answered", False),
         ("ShR", "answered", False),

@@ -58,6 +58,9 @@ def _flags_of(history: str) -> int:
     # A packet with a bad checksum is not analysed. Offloading makes a host's own packets look so.
     if history.startswith("C") and not set(history) & set("SHADFR"):
         history = ("SA" if "h" in history else "S" if not set(history) & set("ad") else "A") + history
+    # Payload with no acknowledgement from either side came in the SYN, or was sent blindly.
+    if history.startswith("S") and set(history) <= set("SDTW"):
+        return SYN
     flags = 0
     for letter in history:
         flags |= _FLAGS.get(letter.lower(), 0) << (8 if letter.islower() else 0)
