@@ -201,3 +201,9 @@ def test_the_zone_applies_only_to_times_that_name_none(written, hour):
 def test_an_unknown_zone_is_refused():
     with pytest.raises(FlowwardenError, match="no zone is called 'Berlin'"):
         read(nfdump(SEASONS), time_zone="Berlin")
+
+
+@pytest.mark.parametrize("port", [33.053, 70000])
+def test_a_port_that_is_no_port_number_is_a_bad_row(port):
+    first, *others = nfdump_records(CALLS)
+    assert read(as_csv([first | {"src_port": port}, *others]))[1].bad_rows.total() == 1

@@ -164,3 +164,9 @@ def test_a_half_open_connection_in_words_has_no_payload(label):
 def test_another_programs_events_are_not_suricatas():
     with pytest.raises(FlowwardenError, match="no flow fields"):
         read(b'{"timestamp": "2026-01-01T12:00:00Z", "event_type": "login", "user": "ann"}\n')
+
+
+@pytest.mark.parametrize(("written", "port"), [('"40,000"', 40000), ("a-local-name", None)])
+def test_an_argus_port_is_read_or_counted_as_unknown(written, port):
+    flows, tally = read(argus_rows(WORDS[-1:], label=False).replace(b"40000", written.encode()))
+    assert (flows["src_port"].item(), tally.repaired.total()) == (port, 0 if port else 1)

@@ -9,7 +9,7 @@ import polars as pl
 from flowwarden.errors import FlowwardenError
 from flowwarden.flows.addresses import AddressBook
 from flowwarden.flows.schema import METER, PROBLEM, FlowBatch, conform
-from flowwarden.flows.tally import LOCATED_ROWS_LIMIT, Tally
+from flowwarden.flows.tally import LOCATED_ROWS_LIMIT, OUTSIDE_RANGE, Tally
 from flowwarden.readers.cells import typed_fields
 from flowwarden.readers.format import FILE, LACKS, LINE, REPAIR, SKIP, ReadOptions, Rows
 from flowwarden.readers.interim import INTERIM, REPEATED_TOTALS, InterimReports
@@ -98,7 +98,9 @@ class Conversion:
         if LACKS in frame.columns:
             self._tally.lacking.update(frame[LACKS].drop_nulls().unique())
         if REPAIR in frame.columns:
-            self._tally.repaired.update(dict(frame.filter(~_is_bad)[REPAIR].drop_nulls().value_counts().iter_rows()))
+            is_flow = ~_is_bad & (pl.col(SKIP).is_null() if SKIP in frame.columns else True)
+            repairs = frame.select(pl.col(REPAIR).filter(is_flow).drop_nulls()).to_series()
+            self._tally.repaired.update(dict(repairs.value_counts().iter_rows()))
         if "start" in frame.columns and counts_from_zero(frame["start"]):
             self._tally.lacking.add("dates")
         clock = rows.format.local_time
@@ -141,7 +143,7 @@ class Conversion:
         if self._until:
             outside |= pl.col("start") >= self._until
         kept = frame.filter(~outside.fill_null(False))
-        self._tally.skip("records outside the time range", len(frame) - len(kept))
+        self._tally.skip(OUTSIDE_RANGE, len(frame) - len(kept))
         return kept
 
 

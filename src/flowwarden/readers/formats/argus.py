@@ -4,6 +4,7 @@ Argus reports on an open connection every few seconds, so its records are stitch
 labels is a data set, whose rows are its examples; there each row stays a flow.
 """
 
+import re
 import socket
 from dataclasses import replace
 from typing import Any
@@ -27,7 +28,7 @@ from flowwarden.flows.outcome import (
 from flowwarden.flows.schema import TCP
 from flowwarden.flows.stitching import CONTINUATION_GAP_S
 from flowwarden.readers.cells import protocol_number
-from flowwarden.readers.format import SKIP, Cell, Format, after, by_symbol, field_or_null, has_all
+from flowwarden.readers.format import REPAIR, SKIP, Cell, Format, after, by_symbol, field_or_null, has_all
 
 _FIELDS = {
     **dict.fromkeys(["StartTime", "LastTime"], Cell.TIME),
@@ -55,7 +56,7 @@ _OPEN_STATES = ("ACC", "CON")
 
 def _port(text: str) -> int | None:
     try:
-        port = int(text.removesuffix(".0"), 16 if text.lower().startswith("0x") else 10)
+        port = int(re.sub(r"\.0$|[,.'\s](?=\d{3}$)", "", text), 16 if text.lower().startswith("0x") else 10)
     except ValueError:
         try:
             port = socket.getservbyname(text)
@@ -100,8 +101,12 @@ def _reports(frame: pl.DataFrame) -> pl.DataFrame:
         unsure=by_symbol(symbols["Dir"], lambda arrow: "?" in arrow, pl.Boolean()),
         is_open=by_symbol(symbols["State"], lambda state: state.upper() in _OPEN_STATES, pl.Boolean()),
     )
+    # Without `-n`, ra prints names from its own machine's tables.
+    names = {"src_port": "Sport", "dst_port": "Dport", "protocol": "Proto"}
+    is_unknown = pl.any_horizontal(pl.col(ours).is_null() & symbols[ra].is_not_null() for ours, ra in names.items())
+    note = pl.when(is_unknown).then(pl.lit("ports or protocols of unknown name, left empty; ra -nn prints numbers"))
     return (
-        flows.with_columns(**_sizes(), outcome=_outcome())
+        flows.with_columns(note.alias(REPAIR), **_sizes(), outcome=_outcome())
         .with_columns(pl.when(is_icmp).then(0).otherwise(pl.col("src_port", "dst_port")).name.keep())
         .drop("total_packets")
     )
@@ -127,7 +132,7 @@ def _convert_records(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
     }
     has_no_syn = pl.col("flags") & SYN == 0
     return _reports(frame).select(
-        SKIP, "start", "end", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "outcome", **sizes,
+        SKIP, REPAIR, "start", "end", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "outcome", **sizes,
         opens=True,
         continues=pl.when(pl.col("protocol") == TCP, ~pl.col("worded")).then(has_no_syn),
     )  # fmt: skip

@@ -5,7 +5,7 @@ import polars as pl
 from flowwarden.flows.addresses import IPV4_BASE, literal
 from flowwarden.flows.locality import PRIVATE
 from flowwarden.flows.outcome import SYN, is_icmp
-from flowwarden.flows.schema import TCP
+from flowwarden.flows.schema import PROBLEM, TCP
 from flowwarden.flows.translation import inside_destinations
 from flowwarden.readers.format import LACKS, REPAIR, Cell, Format, after, by_symbol, field_or_null
 from flowwarden.readers.times import is_unset
@@ -88,6 +88,10 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
     )
     if all(frame[name].null_count() == len(frame) for name in ("dst4_xlt_ip", "dst6_xlt_ip") if name in frame.columns):
         records = _with_inferred_translations(records)
+    ports = [field(name) for name in ("src_port", "dst_port")]
+    is_odd = ~is_icmp & pl.any_horizontal(port != port.cast(pl.UInt16, strict=False).fill_null(0) for port in ports)
+    if (odd := frame.with_columns(protocol=field("proto")).select(is_odd).to_series()).any():
+        records = records.with_columns(pl.when(odd).then(pl.lit("a port that is no port number")).alias(PROBLEM))
     blocked = frame.select(field("event_id").eq_missing(_DENIED) | field("fwd_status").is_in(_DROPPED)).to_series()
     if blocked.any():
         records = records.with_columns(blocked=blocked.fill_null(False))
