@@ -126,3 +126,12 @@ def test_the_command_lists_adds_removes_and_keeps_an_audit_log(command, tmp_path
     assert "Lifted 1 block." in command("blocks", "clear", "--state", tmp_path).err
     log = command("blocks", "audit", "--state", tmp_path).out
     assert [log.count(action) for action in ("would block", "unblock", "removed")] == [2, 2, 0]
+
+
+@pytest.mark.parametrize("probes", [traffic.scan(), traffic.sweep(traffic.OUTSIDER, port=80)])
+def test_a_scan_tells_what_it_went_on_to_talk_to_but_that_does_not_prove_its_probes(state, probes):
+    talk = [traffic.Connection(330 + n, traffic.OUTSIDER, SERVER, 80, sent=188, received=327) for n in range(4)]
+    (finding,) = detect(probes + talk)
+    assert finding.summary.endswith("; 1 answered.") and finding.evidence["handshakes"] == 4
+    assert blocked(state, [finding], kinds=[finding.kind], min_severity=Severity.LOW) == {}
+    assert "completed 4 handshakes" in decision(state)

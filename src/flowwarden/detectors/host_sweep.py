@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from flowwarden.detectors.answers import Answers, answers_to
 from flowwarden.detectors.detector import Detector
 from flowwarden.detectors.incidents import INCIDENT, Distinct, Limits, combined, describe, numbered, over_limits
 from flowwarden.findings.finding import Finding, Severity
@@ -46,8 +47,10 @@ class HostSweep(Detector):
             swept=pl.when(~is_broad).then(pl.col("dst_port") + pl.col("protocol").cast(pl.Int32) * 2**16)
         )
         keys = ["src_ip", "swept"]
-        answering = pl.col("dst_ip").filter(pl.col("empty") > 0).n_unique()
-        for sweep in describe(numbered(sweeps, keys), keys, "targets", answering=answering):
+        sweeps = numbered(sweeps, keys)
+        answers = answers_to(sweeps, contacts, _KEYS, "dst_ip")
+        for sweep in describe(sweeps, keys, "targets"):
+            answered = answers.get(sweep[INCIDENT], Answers())
             severity = Severity.LOW
             if sweep["src_local"]:
                 severity = Severity.HIGH if sweep["targets"] >= _WIDE_SWEEP_HOSTS else Severity.MEDIUM
@@ -56,9 +59,10 @@ class HostSweep(Detector):
                 "host_sweep",
                 severity,
                 f"{sweep.source} tried {service} on {sweep.target} in {sweep.lasted}"
-                + (f"; {sweep['answering']:,} answered." if sweep["answering"] else "."),
+                + (f"; {len(answered.values):,} answered." if answered.values else "."),
                 ("T1018", "Remote System Discovery") if sweep["src_local"] else ("T1595.001", "Scanning IP Blocks"),
                 sweep.against_limits("hosts"),
+                handshakes=answered.handshakes,
                 new_hosts=sweep["growth"],
             )
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from flowwarden.detectors.answers import Answers, answers_to
 from flowwarden.detectors.detector import Detector
-from flowwarden.detectors.incidents import Distinct, Limits, describe, numbered, over_limits
+from flowwarden.detectors.incidents import INCIDENT, Distinct, Limits, describe, numbered, over_limits
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.findings.wording import counted
 from flowwarden.flows.schema import UDP
@@ -35,9 +36,11 @@ class PortScan(Detector):
         )
         if scans.is_empty():
             return
-        open_ports = port.filter(pl.col("empty") > 0).unique().sort()
-        for scan in describe(numbered(scans, ["src_ip"]), ["src_ip"], "ports", open_ports=open_ports):
-            found = scan["open_ports"]
+        scans = numbered(scans, ["src_ip"])
+        answers = answers_to(scans, contacts, ["src_ip", "dst_ip"], "dst_port")
+        for scan in describe(scans, ["src_ip"], "ports"):
+            answered = answers.get(scan[INCIDENT], Answers())
+            found = [number for number in answered.values if number]
             severity = Severity.LOW
             if scan["src_local"]:
                 severity = Severity.HIGH if scan["ports"] >= _WIDE_SCAN_PORTS else Severity.MEDIUM
@@ -48,6 +51,7 @@ class PortScan(Detector):
                 + (f"; {len(found):,} answered." if found else "."),
                 ("T1046", "Network Service Discovery") if scan["src_local"] else ("T1595", "Active Scanning"),
                 scan.against_limits("ports"),
+                handshakes=answered.handshakes,
                 open_ports=found[:_OPEN_PORTS_SHOWN],
                 new_ports=scan["growth"],
             )

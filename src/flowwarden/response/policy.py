@@ -6,6 +6,7 @@ from flowwarden.errors import FlowwardenError
 from flowwarden.findings.finding import Finding
 from flowwarden.findings.grounds import Grounds
 from flowwarden.findings.ranking import SEEKS_A_TARGET
+from flowwarden.findings.wording import counted
 from flowwarden.flows.addresses import Network
 from flowwarden.response.protection import Protection
 from flowwarden.response.settings import Response
@@ -53,9 +54,11 @@ def lack_of_grounds(finding: Finding) -> str | None:
         return None
     if finding.evidence.get("logged_in_before"):
         return "it had logged in before, as an ordinary client does"
-    if finding.kind == "brute_force" and finding.evidence.get("handshakes", 0) * 2 > finding.flows:
+    if not (handshakes := finding.evidence.get("handshakes", 0)):
+        return "nothing shows that the address is the sender's own, so it could be forged"
+    if finding.kind == "brute_force" and 2 * handshakes > finding.flows:
         return "the flows do not show that enough logins failed, and an ordinary client could make as many sessions"
-    return "too little shows that the address is the sender's own; it could be forged"
+    return f"it completed {counted(handshakes, 'handshake')}, but the rest of this traffic could be forged"
 
 
 def evidence_until_s(finding: Finding, settings: Response, now_s: float) -> float:
