@@ -28,6 +28,7 @@ from flowwarden.cli import (
 )
 from flowwarden.cli.shared import BAD_INPUT, option, tell
 from flowwarden.errors import FlowwardenError
+from flowwarden.flows.tally import IncompleteInputWarning
 
 app = typer.Typer(
     add_completion=False,
@@ -94,7 +95,7 @@ def run() -> None:
     logger.handlers, logger.propagate = [_StandardError()], False
     logger.setLevel(logging.INFO)
     # The commands print the whole account themselves.
-    warnings.filterwarnings("ignore", message=r".* rows could not be read")
+    warnings.filterwarnings("ignore", category=IncompleteInputWarning)
     # Unwinding removes drafts and spilled partitions.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

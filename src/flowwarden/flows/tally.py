@@ -93,6 +93,8 @@ class IncompleteInputWarning(UserWarning):
 
 def warn_if_incomplete(tally: Tally) -> None:
     """What the exit status tells a shell, this tells a Python caller."""
+    if tally.is_not_flows:
+        warnings.warn("none of the input's records is a flow", IncompleteInputWarning, stacklevel=3)
     if tally.incomplete:
         causes = [*tally.unreadable[:LOCATED_ROWS_LIMIT], *tally.bad_row_places]
         counts = f"{len(tally.unreadable):,} files and {tally.bad_rows.total():,} rows could not be read"

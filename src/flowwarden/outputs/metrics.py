@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from typing import Any
 
-from flowwarden.errors import FlowwardenError
+from flowwarden.errors import FlowwardenError, cause_of
 
 # A field of the health: the metric's name, its type, and the label of a field that has several values.
 _METRICS = {
@@ -29,18 +29,39 @@ _METRICS = {
 def as_metrics(health: dict[str, Any]) -> str:
     lines = []
     for field, (name, kind, label) in _METRICS.items():
+        if field not in health:
+            continue
         lines.append(f"# TYPE flowwarden_{name} {kind}")
         values = (
             {f'{{{label}="{_escaped(key)}"}}': value for key, value in health[field].items()}
             if label
             else {"": health[field]}
         )
-        lines += [f"flowwarden_{name}{labels} {value * 1}" for labels, value in values.items() if value is not None]
+        lines += [
+            f"flowwarden_{name}{labels} {_number(value)}" for labels, value in values.items() if value is not None
+        ]
     return "\n".join(lines) + "\n"
+
+
+def _number(value: float) -> float:
+    return int(value) if isinstance(value, bool) else value
 
 
 def _escaped(text: str) -> str:
     return text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
+
+
+def _answer(path: str, current: Callable[[], dict[str, Any]]) -> tuple[int, str, str]:
+    """The status, content type and body."""
+    if path not in ("/health", "/metrics"):
+        return 404, "text/plain", "There are /health and /metrics."
+    try:
+        health = current()
+    except (FlowwardenError, OSError) as error:
+        health = {"healthy": False, "problems": [f"the state cannot be read: {cause_of(error)}"]}
+    if path == "/metrics":
+        return 200, "text/plain; version=0.0.4", as_metrics(health)
+    return 200 if health["healthy"] else 503, "application/json", json.dumps(health)
 
 
 @contextmanager
@@ -51,11 +72,7 @@ def serving_health(place: str, current: Callable[[], dict[str, Any]]) -> Iterato
         timeout = 5
 
         def do_GET(self) -> None:
-            health = current()
-            status, kind, body = {
-                "/metrics": (200, "text/plain; version=0.0.4", as_metrics(health)),
-                "/health": (200 if health["healthy"] else 503, "application/json", json.dumps(health)),
-            }.get(self.path.partition("?")[0], (404, "text/plain", "There are /health and /metrics."))
+            status, kind, body = _answer(self.path.partition("?")[0], current)
             self.send_response(status)
             self.send_header("Content-Type", kind)
             self.end_headers()

@@ -48,10 +48,12 @@ class TableWriter:
 
     def write(self, path: Path, as_csv: bool) -> None:
         table = stacked(self._tables or [self._empty.lazy()])
-        if as_csv:
-            without_formulas(table).sink_csv(path, datetime_format=_ISO_TIME)
-        else:
-            table.sink_parquet(path)
+        # Polars takes only UTF-8 paths.
+        with path.open("wb") as file:
+            if as_csv:
+                without_formulas(table).sink_csv(file, datetime_format=_ISO_TIME)
+            else:
+                table.sink_parquet(file)
 
 
 @contextmanager
@@ -64,7 +66,11 @@ def table_file(destination: str, empty: pl.DataFrame, s3_endpoint: str | None = 
         _uploaded(destination, s3_endpoint) if destination.startswith("s3://") else written_whole(destination) as draft
     ):
         yield writer
-        writer.write(draft, as_csv)
+        try:
+            writer.write(draft, as_csv)
+        except (OSError, pl.exceptions.PolarsError) as error:
+            cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+            raise FlowwardenError(f"{destination}: cannot be written: {cause}") from error
 
 
 @contextmanager

@@ -11,15 +11,16 @@ import polars as pl
 from flowwarden.errors import FlowwardenError, UnreadableError, cause_of
 from flowwarden.flows.pairing import Pairing
 from flowwarden.flows.schema import FlowBatch
-from flowwarden.flows.tally import Tally
+from flowwarden.flows.tally import COPIES, Tally
 from flowwarden.readers.blocks import BLOCK_BYTES
 from flowwarden.readers.conversion import Conversion, as_batches, parse_moment
+from flowwarden.readers.copies import without_copies
 from flowwarden.readers.delimited import SmallFile, read_together
 from flowwarden.readers.format import FILE, ReadOptions, Rows
 from flowwarden.readers.formats.registry import CAPTURE, formats_for
 from flowwarden.readers.parquet import frame_rows
 from flowwarden.readers.recognise import Recogniser, UnrelatedError, is_capture, seekable
-from flowwarden.readers.sources import MAX_NESTING, Source, archive_members, local_sources, opened
+from flowwarden.readers.sources import MAX_NESTING, ZIP_MAGIC, Source, archive_members, local_sources, opened
 from flowwarden.threads import one_ahead
 
 if TYPE_CHECKING:
@@ -52,6 +53,13 @@ def list_sources(inputs: Iterable[Input], options: ReadOptions) -> list[Source |
     return found
 
 
+def distinct(sources: list[Source | pl.DataFrame], tally: Tally) -> list[Source | pl.DataFrame]:
+    """Without the files that repeat others, which are counted. Tables come last."""
+    files, copies = without_copies([source for source in sources if isinstance(source, Source)])
+    tally.skip(COPIES, copies)
+    return [*files, *(source for source in sources if not isinstance(source, Source))] if copies else sources
+
+
 def nothing_read(tally: Tally) -> FlowwardenError:
     causes, others = tally.unreadable or tally.unrelated, len(tally.unreadable) + len(tally.unrelated) - 1
     return FlowwardenError(causes[0] + (f" (and {others:,} more files hold no readable flows)" if others else ""))
@@ -61,7 +69,8 @@ class FlowReader:
     """Iterate once. Tables come in their own order, then captures, then paired one-way records.
 
     `statistics` has the meter compute the CICFlowMeter columns. With `keep_bad_rows`, a table's unreadable rows
-    stay in place, marked in the `problem` column.
+    stay in place, marked in the `problem` column. A file that repeats another is left out, except with that option,
+    which promises a row for each row, or with `reads_copies`.
     """
 
     def __init__(
@@ -78,6 +87,8 @@ class FlowReader:
         self._formats = formats_for(options)
         self._takes_captures = not self._formats or not options.format
         self._sources = list_sources(inputs if isinstance(inputs, list | tuple) else [inputs], options)  # type: ignore[list-item]
+        if not reads_copies and not keep_bad_rows:
+            self._sources = distinct(self._sources, self.tally)
         self._statistics = statistics
         self._names: list[str] = []
         self._recogniser = Recogniser(self._formats, self.tally)
@@ -165,14 +176,15 @@ class FlowReader:
 
     def _read(self, source: Source, depth: int) -> Iterator[Read]:
         with opened(source) as (file, stream):
-            if stream.head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            if stream.head.startswith(ZIP_MAGIC):
                 if depth == MAX_NESTING:
                     raise UnreadableError(f"archives are nested deeper than {MAX_NESTING}, which is the limit")
                 members = list(archive_members(source, seekable(file, stream)))
                 if not members:
                     raise UnrelatedError("the archive holds no files")
                 for member in members:
-                    yield from self._guarded(member, depth + 1)
+                    if member.name not in source.members_left_out:
+                        yield from self._guarded(member, depth + 1)
                 return
             if is_capture(stream.head) and self._takes_captures:
                 from flowwarden.readers.captures import Captures, first_time_us

@@ -24,6 +24,9 @@ _BOMB = f"expands more than {MAX_EXPANSION} times, which is the limit; unpack it
 _READ_BYTES = 2**20
 _GZIP_WINDOW = 31
 _MISSING = 0
+_GZIP_MAGIC, _ZSTD_MAGIC, ZIP_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", (b"PK\x03\x04", b"PK\x05\x06")
+# Enough for the longest header that we know, and a record.
+_GLIMPSE_BYTES = 2**12
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Source:
     path: Path | None = None
     # Of an object: its storage class, and how far it is restored.
     storage: str = ""
+    # Of an archive: the names of those that repeat other input.
+    members_left_out: frozenset[str] = frozenset()
 
 
 class Stream(io.RawIOBase):
@@ -144,11 +149,11 @@ def stream_of(pieces: Iterable[bytes], origin: Stream) -> Stream:
 def decompressed(stream: Stream) -> Stream:
     for _ in range(MAX_NESTING + 1):
         # A step of either size cannot become more than 64 MiB.
-        if stream.head.startswith(b"\x1f\x8b"):
+        if stream.head.startswith(_GZIP_MAGIC):
             from isal import isal_zlib
 
             stream = stream_of(_unpack(stream, partial(isal_zlib.decompressobj, _GZIP_WINDOW), 2**16), stream)
-        elif stream.head.startswith(b"\x28\xb5\x2f\xfd"):
+        elif stream.head.startswith(_ZSTD_MAGIC):
             from zstandard import ZstdDecompressor
 
             stream = stream_of(_unpack(stream, ZstdDecompressor().decompressobj, 2**11), stream)
@@ -183,6 +188,24 @@ def opened(source: Source) -> Iterator[tuple[IO[bytes], Stream]]:
         if isinstance(file, io.BufferedReader):
             stored.readinto_directly = file.readinto1
         yield file, decompressed(stored)
+
+
+def glimpse(source: Source) -> bytes:
+    """The first plain bytes, or none if they cannot be had. It is done for every file, so it reads little."""
+    with suppress(Exception):  # reading the file will say what is wrong with it
+        with source.open() as file:
+            data = file.read(_GLIMPSE_BYTES)
+        if data.startswith(_GZIP_MAGIC):
+            from isal import isal_zlib
+
+            data = isal_zlib.decompressobj(_GZIP_WINDOW).decompress(data, _GLIMPSE_BYTES)
+            if len(data) == _GLIMPSE_BYTES and not data.startswith(_GZIP_MAGIC):
+                return data
+        elif not data.startswith(_ZSTD_MAGIC):
+            return data
+        with opened(source) as (_, stream):
+            return stream.head[:_GLIMPSE_BYTES]
+    return b""
 
 
 def archive_members(source: Source, file: IO[bytes]) -> Iterator[Source]:

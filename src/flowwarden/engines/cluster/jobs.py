@@ -22,7 +22,7 @@ from flowwarden.flows.schema import FlowBatch
 from flowwarden.flows.spill import Load, Shelf
 from flowwarden.flows.tally import Tally
 from flowwarden.readers.format import ReadOptions
-from flowwarden.readers.reader import FlowReader, list_sources, nothing_read
+from flowwarden.readers.reader import FlowReader, distinct, list_sources, nothing_read
 from flowwarden.readers.sources import Source
 
 if TYPE_CHECKING:
@@ -66,15 +66,18 @@ class Cluster:
         self, inputs: Any, options: ReadOptions, reading: dict[str, bool], needs_context: bool, digest: Digest
     ) -> tuple[list[Any], Any, Tally]:
         """Read the inputs, or an RDD of tables. Returns the digest's small values, an RDD of its items, and the tally."""
+        tally = Tally()
         if not hasattr(inputs, "mapPartitions"):
             sources = list_sources(inputs if isinstance(inputs, list | tuple) else [inputs], options)
+            if not reading.get("keep_bad_rows"):
+                sources = distinct(sources, tally)
             tasks = shared_out([source for source in sources if isinstance(source, Source)], self._width)
             tasks += [[source] for source in sources if not isinstance(source, Source)]  # type: ignore[list-item]
             inputs = self._context.parallelize(tasks, len(tasks))
         self._width = max(self._width, inputs.getNumPartitions())
         first = _pack_batches if needs_context else digest
         read = self._keep(inputs.mapPartitionsWithIndex(partial(_read, options, reading, first)))
-        reported, tally, stages = read.filter(lambda item: item[0] in (_SMALL, _ACCOUNT)).collect(), Tally(), [read]
+        reported, stages = read.filter(lambda item: item[0] in (_SMALL, _ACCOUNT)).collect(), [read]
         accounts = [value for label, value in reported if label == _ACCOUNT]
         for theirs, _, _ in accounts:
             tally.absorb(theirs)
@@ -163,7 +166,7 @@ def _read(options: ReadOptions, reading: dict[str, bool], digest: Digest, task: 
 
     def batches() -> Iterator[FlowBatch]:
         for sources in inputs:
-            reader = FlowReader(sources, options, **reading)
+            reader = FlowReader(sources, options, reads_copies=True, **reading)
             for part in reader.unpaired():
                 if isinstance(part, FlowBatch):
                     yield part

@@ -40,7 +40,7 @@ def connected(spark: Any) -> Iterator[Cluster]:
 def _cause(trace: str) -> str:
     causes = _CAUSE.findall(trace)
     for name, message in causes:
-        if name in ("FlowwardenError", "UnreadableError"):
+        if name in ("FlowwardenError", "UnreadableError", "InaccessibleError"):
             return message
         if name == "ModuleNotFoundError":
             return f"Spark's executors: {message}; install flowwarden there, or set PYSPARK_PYTHON (docs/spark.md)"

@@ -41,8 +41,9 @@ def _work_bytes(source: Source) -> int:
 def _pieces(source: Source, cores: int) -> Iterator[Source]:
     rows = 0
     if source.reopens and source.name.endswith(".parquet") and source.size_bytes > _FEWEST_ROWS_TO_SPLIT:
-        with suppress(pl.exceptions.PolarsError, OSError):  # the executor will say what is wrong with it
-            rows = pl.scan_parquet(source.name, glob=False).select(pl.len()).collect().item()
+        # The executor will say what is wrong with it.
+        with suppress(pl.exceptions.PolarsError, OSError), source.open() as file:
+            rows = pl.scan_parquet(file).select(pl.len()).collect().item()
     if rows < 2 * _FEWEST_ROWS_TO_SPLIT:
         yield source
         return
