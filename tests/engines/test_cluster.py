@@ -1,3 +1,4 @@
+import gzip
 import os
 import re
 import signal
@@ -159,3 +160,12 @@ def test_no_java_no_extra_and_no_master_each_give_one_line(logs):
         arguments = [*start, "detect", logs, "--spark", url]
         done = subprocess.run(arguments, env=os.environ | environment, capture_output=True, text=True, timeout=30)
         assert (done.returncode, done.stderr.count("\n")) == (2, 1) and word in done.stderr
+
+
+def test_copies_count_once_and_a_name_need_not_be_utf_8(spark, tmp_path):
+    content = renderers.zeek(DAY)
+    (tmp_path / os.fsdecode(b"caf\xe9.log")).write_bytes(content)
+    (tmp_path / "conn.log.gz").write_bytes(gzip.compress(content[:-5000]))
+    found = flowwarden.detect([tmp_path, tmp_path], spark=spark)
+    assert (found.tally.flows, found.tally.skipped["files that repeat other input"]) == (len(DAY), 3)
+    assert as_json(found) == as_json(tables.detect(DAY))

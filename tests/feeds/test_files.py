@@ -9,16 +9,11 @@ import pytest
 import flowwarden
 from flowwarden.config import Config, Watching
 from tests.support import renderers, traffic
-from tests.support.processes import FLOWWARDEN, essence, eventually, records_stored, running, stored, watching
+from tests.support.processes import FLOWWARDEN, append, essence, eventually, records_stored, running, stored, watching
 from tests.support.renderers import RENDERERS, zeek
 from tests.support.tables import detect
 
 DAY = sorted(traffic.eventful_day(), key=lambda one: one.time_s)
-
-
-def append(path, data):
-    with path.open("ab") as file:
-        file.write(data)
 
 
 @pytest.mark.parametrize("name", RENDERERS)

@@ -1,5 +1,6 @@
 """Running flowwarden as users do, and waiting for what it does."""
 
+import os
 import subprocess
 import sys
 import time
@@ -9,8 +10,11 @@ from threading import Event, Thread
 import flowwarden
 from flowwarden.state.database import State
 from flowwarden.state.findings import stored_findings
+from flowwarden.state.health import problems_of
 
 FLOWWARDEN = [sys.executable, "-m", "flowwarden"]
+# Root may open anything, unless it gives that up.
+BOUND_BY_PERMISSIONS = [] if os.geteuid() else ["setpriv", "--bounding-set", "-dac_override,-dac_read_search"]
 
 
 def eventually(condition, within_s=30):
@@ -53,6 +57,16 @@ def watching(source, state, **options):
 def note(folder, name):
     with State(folder) as state:
         return state.note(name)
+
+
+def problems(folder):
+    with State(folder) as state:
+        return problems_of(state, time.time())
+
+
+def append(path, data):
+    with path.open("ab") as file:
+        file.write(data)
 
 
 def records_stored(folder):

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import polars as pl
 
@@ -23,8 +23,10 @@ _LATEST_ROWS = 99
 
 
 @dataclass(frozen=True)
-class _Sighting:
+class Sighting:
     """When records first lay this far behind the clock, and their own time then."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
 
     behind_s: int
     clock_s: float
@@ -35,7 +37,7 @@ class ClockCheck:
     def __init__(self, feed: str, stored: Mapping[str, Any]) -> None:
         self._feed = feed
         # By format, since one folder may hold several.
-        self._sightings = {name: _Sighting(**sighting) for name, sighting in stored.items()}
+        self._sightings = {name: Sighting(**sighting) for name, sighting in stored.items()}
         self._problems: dict[str, tuple[str, float]] = {}
 
     def to_json(self) -> dict[str, Any]:
@@ -52,7 +54,7 @@ class ClockCheck:
             return
         first = self._sightings.get(name)
         if first is None or first.behind_s != behind_s:
-            self._sightings[name] = _Sighting(behind_s, now_s, record_s)
+            self._sightings[name] = Sighting(behind_s, now_s, record_s)
             return
         elapsed_s = now_s - first.clock_s
         if elapsed_s >= _STEADY_FOR_S and elapsed_s / 2 <= record_s - first.record_s <= elapsed_s * 2:

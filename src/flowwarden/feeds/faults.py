@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from flowwarden.flows.tally import Tally
 
@@ -20,6 +20,8 @@ _MOST_FAULTS = 20
 class Fault:
     """Since a file last gave a sound record."""
 
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
     message: str
     version: str
     first_s: float
@@ -29,6 +31,13 @@ class Fault:
     is_lasting: bool = False
     # Another file has given records since.
     is_passed: bool = False
+
+
+@dataclass
+class StoredFaults:
+    files: dict[str, Fault]
+    has_given_flows: bool
+    instead: Fault | None
 
 
 class Faults:
@@ -45,11 +54,7 @@ class Faults:
         return name in self._fruitful
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "files": {name: asdict(fault) for name, fault in self._faults.items()},
-            "has_given_flows": self._has_given_flows,
-            "instead": asdict(self._instead) if self._instead else None,
-        }
+        return asdict(StoredFaults(self._faults, self._has_given_flows, self._instead))
 
     def note_failure(self, name: str, cause: str, version: str) -> None:
         fault = self._fault(name, f"{name}: {cause}", version)

@@ -1,8 +1,11 @@
 """Which files a feed has finished, and what else it keeps from run to run."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
+from flowwarden.feeds.clock import Sighting
+from flowwarden.feeds.faults import StoredFaults
 from flowwarden.feeds.streams import Position, family_of, is_stream
 from flowwarden.readers.sources import Source
 
@@ -88,18 +91,20 @@ def families_in_use(stored: Mapping[str, Any]) -> set[str]:
     return families
 
 
-def is_sound(name: str, value: Any) -> bool:
-    """Whether a stored position has the shape that its name calls for."""
-    entry = name.partition("\n")[2]
-    if is_stream(name):
-        blank = vars(Position(seen_s=0.0))
-        return isinstance(value, dict) and all(_is_like(value[key], blank.get(key)) for key in value)
-    if entry.startswith(_FILE) or entry == "settings":
-        return isinstance(value, str)
-    if entry.startswith(_GONE) or entry == "since":
-        return _is_like(value, 0.0)
-    return isinstance(value, dict)
+def is_sound(name: str, text: bytes) -> bool:
+    """Whether a stored position is JSON of the shape that its name calls for."""
+    kind = name.partition("\n")[2].partition(" ")[0]
+    try:
+        _shapes()[kind].validate_json(text, strict=True)
+    except (KeyError, ValueError):
+        return False
+    return True
 
 
-def _is_like(value: Any, example: Any) -> bool:
-    return isinstance(value, int | float) if isinstance(example, float) else isinstance(value, type(example))
+@cache
+def _shapes() -> dict[str, Any]:
+    from pydantic import TypeAdapter
+
+    shapes: dict[str, Any] = {"stream": Position, "file": str, "gone": float, "since": float, "settings": str}
+    shapes |= {"faults": StoredFaults, "clock": dict[str, Sighting]}
+    return {kind: TypeAdapter(shape) for kind, shape in shapes.items()}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from itertools import count
 from threading import Condition
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ _KEPT_FILES = 4
 
 @dataclass
 class Position:
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
     # How many of the stream's first bytes are known, and their hash.
     known_bytes: int = 0
     known_hash: str = ""

@@ -69,7 +69,8 @@ def table_file(destination: str, empty: pl.DataFrame, s3_endpoint: str | None = 
         try:
             writer.write(draft, as_csv)
         except (OSError, pl.exceptions.PolarsError) as error:
-            cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+            # Polars puts its own layers in front of the system's words, and calls a full disk a damaged file.
+            cause = str(error).partition("\n")[0].rpartition(": ")[2]
             raise FlowwardenError(f"{destination}: cannot be written: {cause}") from error
 
 

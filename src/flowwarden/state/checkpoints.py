@@ -15,30 +15,29 @@ _HIGH, _LOW = " high", " low"
 _NOTE_TYPES: dict[str, Any] = {"sensor": dict, "counts": dict, "clock_us": int, "learned_until_hour": int | None}
 
 
-def positions(state: State, is_sound: Callable[[str, Any], bool]) -> tuple[dict[str, Any], list[str]]:
+def positions(state: State, is_sound: Callable[[str, bytes], bool]) -> tuple[dict[str, Any], list[str]]:
     """The sound ones, and the names of the others."""
     sound, damaged = {}, []
     for name, text in state.rows("SELECT name, CAST(position AS BLOB) FROM positions"):
-        value = _parsed(text)
-        if value is not None and is_sound(name, value):
-            sound[name] = value
+        if is_sound(name, text):
+            sound[name] = json.loads(text)
         else:
             damaged.append(name)
     return sound, damaged
 
 
-def _parsed(text: bytes, damaged: Any = None) -> Any:
+def _holds(text: bytes, kind: Any) -> bool:
     try:
-        return json.loads(text)
+        return isinstance(json.loads(text), kind)
     except ValueError:
-        return damaged
+        return False
 
 
 def discard_damaged_notes(state: State) -> list[str]:
     """Only among those that watch can do without. Returns their names."""
     discarded = []
     for name, text in state.rows("SELECT name, CAST(value AS BLOB) FROM notes"):
-        if name in _NOTE_TYPES and not isinstance(_parsed(text, damaged=text), _NOTE_TYPES[name]):
+        if name in _NOTE_TYPES and not _holds(text, _NOTE_TYPES[name]):
             state.rows("DELETE FROM notes WHERE name = ?", name)
             discarded.append(name)
     return discarded

@@ -1,0 +1,51 @@
+"""A damaged checkpoint loses only what is damaged, and says so."""
+
+import io
+
+import polars as pl
+import pytest
+
+import flowwarden
+from flowwarden.state.database import State
+from tests.support import traffic
+from tests.support.processes import stored
+from tests.support.renderers import zeek
+
+
+def another_table():
+    pl.DataFrame({"minute": ["noon"]}).write_parquet(buffer := io.BytesIO())
+    return buffer.getvalue().hex()
+
+
+DAMAGE = {
+    "a table cut short": ("UPDATE frames SET parquet = substr(parquet, 1, 99) WHERE name = 'contacts'", "'contacts'"),
+    "tables as text": ("UPDATE frames SET parquet = 'nonsense'", "'site'"),
+    "other columns": (f"UPDATE frames SET parquet = x'{another_table()}'", "do not fit together"),
+    "positions cut short": ("UPDATE positions SET position = substr(position, 1, 1) || '{'", "positions are lost"),
+    "positions of another shape": ("""UPDATE positions SET position = '{"done": "x"}'""", "positions are lost"),
+    "a position's field": ("UPDATE positions SET position = replace(position, 'done', 'dune')", "positions are lost"),
+    "the feed's notes": ("UPDATE positions SET position = replace(position, '\"files\": {}', '\"files\": 1')", "lost"),
+    "notes": ("UPDATE notes SET value = '{' WHERE name IN ('counts', 'clock_us', 'sensor')", "'clock_us'"),
+    "counts": ("""UPDATE notes SET value = '{"recards": 1}' WHERE name = 'counts'""", "counts"),
+    "the baseline": ("UPDATE notes SET value = '1' WHERE name = 'learned_until_hour'", "baseline is learned anew"),
+}
+
+
+@pytest.mark.parametrize("name", DAMAGE)
+def test_watch_says_what_was_lost_and_goes_on_with_its_findings_and_verdicts(name, tmp_path, command):
+    (logs := tmp_path / "logs").mkdir()
+    (logs / "0.log").write_bytes(zeek(traffic.guessing()))
+    flowwarden.watch(logs, state := tmp_path / "state", once=True)
+    (logs / "0.log").unlink()
+    statement, words = DAMAGE[name]
+    (state / "baseline.model").write_bytes(b"nonsense")
+    with State(state) as database:
+        database.rows("UPDATE findings SET verdict = 'confirmed'")
+        database.rows(statement)
+    (logs / "1.log").write_bytes(zeek(traffic.scan()))
+    result = command("watch", logs, "--state", state, "--once")
+    assert result.status == 0 and "The checkpoint was damaged" in result.err and words in result.err
+    assert {finding.kind for finding in stored(state)} == {"brute_force", "port_scan"}
+    with State(state) as database:
+        assert database.value("SELECT verdict FROM findings WHERE kind = 'brute_force'") == "confirmed"
+    assert "damaged" not in command("watch", logs, "--state", state, "--once").err
