@@ -207,12 +207,29 @@ def test_unrelated_and_empty_files_and_a_quiet_source_are_no_problem(line, logs,
     assert results[0].skipped == {"files that hold no flows": 1}
 
 
-def test_a_file_that_gave_nothing_is_tried_again_under_other_settings(logs, state):
-    (table := logs / "flows.csv").write_text("When,From,To,N\n2026-01-01 12:00,10.0.0.1,10.0.0.2,3\n")
+@pytest.mark.parametrize("is_same_file", [False, True])
+def test_a_folder_whose_flows_another_source_has_taken_is_no_problem(is_same_file, logs, state, tmp_path, said):
+    (first := logs / "conn.log" if is_same_file else tmp_path / "conn.log").write_bytes(zeek(FLOWS))
+    flowwarden.watch(first, state, once=True)
+    (logs / "conn.log").write_bytes(zeek(FLOWS))
+    with watching([first, logs], state), growing(logs / "notes.txt", b"Collected on Friday.\n"):
+        time.sleep(1.5)
+    assert not said("Problem")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "When,From,To,N\n2026-01-01 12:00,10.0.0.1,10.0.0.2,3\n",
+        '{"When": "2026-01-01 12:00", "From": "10.0.0.1", "To": "10.0.0.2", "N": 3}\n' * 2,
+    ],
+)
+def test_a_file_that_gave_nothing_is_tried_again_under_other_settings(text, logs, state):
+    (table := logs / "flows").write_text(text)
     assert flowwarden.watch(table, state, once=True).unreadable and problems(state)
     assert not flowwarden.watch(table, state, once=True).unreadable and problems(state)
     columns = {"start": "When", "src_ip": "From", "dst_ip": "To", "src_packets": "N"}
-    assert flowwarden.watch(table, state, once=True, config=Config(input=ReadOptions(columns=columns))).flows == 1
+    assert flowwarden.watch(table, state, once=True, config=Config(input=ReadOptions(columns=columns))).flows
     assert not problems(state)
 
 

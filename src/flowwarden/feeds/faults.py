@@ -44,7 +44,7 @@ class Faults:
     def __init__(self, feed: str, stored: Mapping[str, Any], is_patient: bool) -> None:
         self._feed, self._is_patient = feed, is_patient
         self._faults = {name: Fault(**fault) for name, fault in stored.get("files", {}).items()}
-        self._has_given_flows: bool = stored.get("has_given_flows", False)
+        self.has_given_flows: bool = stored.get("has_given_flows", False)
         # What has come instead, while no flow has.
         self._instead = Fault(**stored["instead"]) if stored.get("instead") else None
         self._fruitful: set[str] = set()
@@ -54,7 +54,7 @@ class Faults:
         return name in self._fruitful
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(StoredFaults(self._faults, self._has_given_flows, self._instead))
+        return asdict(StoredFaults(self._faults, self.has_given_flows, self._instead))
 
     def note_failure(self, name: str, cause: str, version: str) -> None:
         fault = self._fault(name, f"{name}: {cause}", version)
@@ -80,7 +80,7 @@ class Faults:
         """Something sound has come that is no flow. That is a fault only if it goes on, and no flow has ever come."""
         if self._instead:
             self._instead.is_lasting = True
-        elif not self._has_given_flows:
+        elif not self.has_given_flows:
             self._instead = Fault(f"{self._feed}: has held no flow so far, only {cause}", "", time.time(), time.time())
 
     def note_reading(self, names: Sequence[str], tally: Tally) -> None:
@@ -101,10 +101,14 @@ class Faults:
             if was_told:
                 tally.bad_row_places, tally.unreadable = [], []
 
+    def note_flows(self) -> None:
+        """The source holds flows, even if another feed has taken them."""
+        self.has_given_flows, self._instead = True, None
+
     def note_records(self, names: Collection[str], are_flows: bool = True) -> None:
         self._fruitful.update(names)
         if are_flows:
-            self._has_given_flows, self._instead = True, None
+            self.note_flows()
         before_s = time.time() - _HISTORY_AFTER_S
         self._faults = {name: one for name, one in self._faults.items() if name not in names and one.last_s > before_s}
         for fault in self._faults.values():
@@ -120,7 +124,7 @@ class Faults:
         faults = [fault for fault in list(self._faults.values()) if fault.first_s <= before_s]
         problems = [fault.message for fault in faults if fault.is_lasting]
         latest = [fault for fault in faults if not fault.is_passed and not fault.is_lasting]
-        if len(latest) > 1 or (latest and not self._has_given_flows):
+        if len(latest) > 1 or (latest and not self.has_given_flows):
             problems.append(latest[0].message)
         if (instead := self._instead) and instead.is_lasting and instead.first_s <= before_s:
             problems.append(instead.message)

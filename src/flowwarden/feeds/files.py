@@ -27,11 +27,6 @@ class FilesFeed(Feed):
         self._since_s = progress.get("since", time.time())
         progress.put("since", self._since_s)
         self._listing = listing_of(name, surroundings.options, self._since_s)
-        # What could not be read may be readable under other settings.
-        settings = hashlib.sha256(repr(surroundings.options).encode()).hexdigest()
-        if progress.get("settings", None) != settings:
-            progress.retry_fruitless()
-            progress.put("settings", settings)
         faults = progress.get("faults", {"has_given_flows": progress.has_streams})
         self._faults = Faults(self.name, faults, is_patient=not surroundings.once)
         self._clock = ClockCheck(self.name, progress.get("clock", {}))
@@ -43,6 +38,17 @@ class FilesFeed(Feed):
         # The files that another feed reads.
         self._shared: set[str] = set()
         self._forget_at_s = 0.0
+        self._retry_if_settings_changed()
+
+    def _retry_if_settings_changed(self) -> None:
+        """What could not be read may be readable now. Where no flow has ever come, nothing can count twice."""
+        settings = hashlib.sha256(repr(self._around.options).encode()).hexdigest()
+        if self._progress.get("settings", None) == settings:
+            return
+        self._progress.put("settings", settings)
+        self._progress.retry(everything=not self._faults.has_given_flows)
+        if not self._faults.has_given_flows:
+            self._follower.delivery.positions |= self._around.streams.forget_own(self.name)
 
     def _source_problems(self) -> list[str]:
         unreached = list(self._out_of_reach.values())
@@ -83,6 +89,8 @@ class FilesFeed(Feed):
         others = {entry.identity for entry in listed} - own
         self._follower.delivery.tally.skip(COPIES, len(others - self._shared))
         self._shared = others
+        if others:
+            self._faults.note_flows()
         return [entry for entry in listed if entry.identity in own]
 
     def _forget_others(self, listed: list[Listed]) -> None:

@@ -87,6 +87,7 @@ class Follower:
                 else:
                     self._read_whole(entry, stream.head)
             self._progress.set_done(entry.source, self.last_stream)
+            self._waiting_since_s.pop(entry.source.name, None)
         finally:
             self.open_stream = None
         yield
@@ -105,6 +106,7 @@ class Follower:
             self.last_stream = name
         if at.meet(entry.identity):
             self.delivery.tally.skip(COPIES, 1)
+            self._faults.note_flows()
             self._move(entry, at, b"")
         return at
 

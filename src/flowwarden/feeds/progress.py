@@ -58,9 +58,10 @@ class Progress:
         """It is done with until it is restored or stored otherwise."""
         self.put(_file_entry(source), _ARCHIVED + source.storage)
 
-    def retry_fruitless(self) -> None:
+    def retry(self, everything: bool) -> None:
+        """Look again at the files that gave nothing, or at all."""
         for name, value in list(self._entries.items()):
-            if name.startswith(_FILE) and not value:
+            if name.startswith(_FILE) and (everything or not value):
                 self.put(name, None)
 
     def forget_others(self, present: Iterable[Source], now_s: float) -> None:

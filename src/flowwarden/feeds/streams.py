@@ -136,6 +136,13 @@ class Streams:
             }
             self._changed.notify_all()
 
+    def forget_own(self, feed: str) -> dict[str, None]:
+        """Forget the streams that this feed met first, before any feed runs. Returns the changes to store."""
+        own = [name for known in self._families.values() for name in known if name.startswith(f"{feed}\n")]
+        for name in own:
+            del self._families[family_of(name)][name]
+        return dict.fromkeys(own)
+
     def forget_unused(self, feed: str, in_use: set[str], before_s: float) -> dict[str, None]:
         """Forget the families that were last read before that time and are not in use. Returns the changes to store."""
         forgotten: dict[str, None] = {}
