@@ -49,3 +49,25 @@ def test_watch_says_what_was_lost_and_goes_on_with_its_findings_and_verdicts(nam
     with State(state) as database:
         assert database.value("SELECT verdict FROM findings WHERE kind = 'brute_force'") == "confirmed"
     assert "damaged" not in command("watch", logs, "--state", state, "--once").err
+
+
+@pytest.mark.parametrize(("table", "words"), [("frames", "all stored traffic"), ("positions", "all input positions")])
+def test_pages_of_the_checkpoint_that_were_overwritten(table, words, tmp_path, command):
+    (logs := tmp_path / "logs").mkdir()
+    (logs / "0.log").write_bytes(zeek(traffic.guessing()))
+    flowwarden.watch(logs, state := tmp_path / "state", once=True)
+    with State(state) as database:
+        page, size = (
+            database.value("SELECT rootpage FROM sqlite_master WHERE name = ?", table),
+            database.value("PRAGMA page_size"),
+        )
+        database.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+    with (state / "state.db").open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(bytes(size))
+    (logs / "0.log").unlink()
+    (logs / "1.log").write_bytes(zeek(traffic.scan()))
+    result = command("watch", logs, "--state", state, "--once")
+    assert result.status == 0 and words in result.err
+    assert {finding.kind for finding in stored(state)} == {"brute_force", "port_scan"}
+    assert "damaged" not in command("watch", logs, "--state", state, "--once").err

@@ -16,11 +16,17 @@ from flowwarden.flows.tally import Tally
 from flowwarden.state import checkpoints
 from flowwarden.state.database import State
 
+_LOST_WITH_TABLE = {
+    "positions": "all input positions are lost, so the files are read again",
+    "frames": "all stored traffic is lost, and is no longer judged",
+}
 _log = logging.getLogger("flowwarden")
 
 
 def earlier_counts(state: State) -> Tally:
-    """Call it first: it also clears the notes that cannot be read."""
+    """Call it first: it also clears the tables and notes that cannot be read."""
+    for table in checkpoints.renew_damaged_tables(state):
+        _tell(state, _LOST_WITH_TABLE[table])
     for name in checkpoints.discard_damaged_notes(state):
         _tell(state, f"its note {name!r} begins anew")
     try:

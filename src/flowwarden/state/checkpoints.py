@@ -2,6 +2,7 @@
 
 import io
 import json
+import sqlite3
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from flowwarden.flows.addresses import ADDRESS, literal
-from flowwarden.state.database import State
+from flowwarden.state.database import State, StateError
 
 _HIGH, _LOW = " high", " low"
 _NOTE_TYPES: dict[str, Any] = {"sensor": dict, "counts": dict, "clock_us": int, "learned_until_hour": int | None}
@@ -31,6 +32,30 @@ def _holds(text: bytes, kind: Any) -> bool:
         return isinstance(json.loads(text), kind)
     except ValueError:
         return False
+
+
+def renew_damaged_tables(state: State) -> list[str]:
+    """Those of the checkpoint's two tables whose pages SQLite cannot follow begin empty. Returns their names."""
+    damaged = [table for table in ("positions", "frames") if not _is_intact(state, table)]
+    for table in damaged:
+        definitions = state.rows("SELECT sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL", table)
+        # DROP TABLE would have to follow those pages. They stay in the file, unused.
+        with state.transaction():
+            state.rows("PRAGMA writable_schema = ON")
+            state.rows("DELETE FROM sqlite_master WHERE tbl_name = ?", table)
+            state.rows("PRAGMA writable_schema = RESET")
+            for (definition,) in definitions:
+                state.rows(definition)
+    return damaged
+
+
+def _is_intact(state: State, table: str) -> bool:
+    try:
+        return state.value(f"PRAGMA quick_check({table})") == "ok"
+    except StateError as error:
+        if isinstance(cause := error.__cause__, sqlite3.Error) and cause.sqlite_errorcode == sqlite3.SQLITE_CORRUPT:
+            return False
+        raise
 
 
 def discard_damaged_notes(state: State) -> list[str]:
