@@ -15,7 +15,9 @@ from polars.testing import assert_frame_equal
 
 import flowwarden
 from flowwarden import spark as frames
+from flowwarden.config import Config
 from flowwarden.engines.cluster import session, tasks
+from flowwarden.engines.tables import write_flows
 from tests.support import renderers, tables, traffic
 from tests.support.processes import FLOWWARDEN
 from tests.test_docs import ROOT, examples
@@ -169,3 +171,19 @@ def test_copies_count_once_and_a_name_need_not_be_utf_8(spark, tmp_path):
     found = flowwarden.detect([tmp_path, tmp_path], spark=spark)
     assert (found.tally.flows, found.tally.skipped["files that repeat other input"]) == (len(DAY), 3)
     assert as_json(found) == as_json(tables.detect(DAY))
+
+
+def test_a_connection_with_only_interim_reports_counts_once_whichever_tasks_read_them(spark, tmp_path, monkeypatch):
+    def report(src_port, hours):
+        sizes = {"sent": 5000 * hours, "received": 900, "duration_s": 3600 * hours}
+        return traffic.Connection(0, traffic.CLIENT, traffic.OUTSIDER, 443, src_port=src_port, **sizes)
+
+    monkeypatch.setattr(tasks, "_TASK_BYTES", 1)
+    (logs := tmp_path / "logs").mkdir()
+    (logs / "conn.log").write_bytes(renderers.zeek([report(40001, 3)]))
+    for hours in (1, 2):
+        (logs / f"conn_long.{hours}.log").write_bytes(renderers.zeek([report(40001, hours), report(40002, hours)]))
+    for cluster in (None, spark):
+        tally = write_flows(logs, str(tmp_path / "flows.parquet"), Config(), cluster)
+        flows = pl.read_parquet(tmp_path / "flows.parquet").select("src_port", "src_payload_bytes")
+        assert flows.rows() == [(40001, 15000), (40002, 10000)] and (tally.flows, tally.skipped.total()) == (2, 3)

@@ -166,6 +166,23 @@ def test_rows_that_all_turn_bad_are_a_problem_though_another_file_is_well(logs, 
     assert said("Problem: ") == 1 and results[0].incomplete
 
 
+def test_torn_lines_do_not_take_the_good_ones_beside_them_along(logs, state):
+    (log := logs / "conn.log").write_bytes(HEADER + b"".join(ROWS[:20]))
+    with watching(logs, state) as results:
+        recovers(state, 20)
+        append(log, b"".join([row[:40] + b"\n" for row in ROWS[20:30]] + ROWS[30:39]))
+        recovers(state, 39)
+    assert (results[0].flows, results[0].bad_rows.total(), results[0].unreadable) == (29, 10, [])
+
+
+def test_one_torn_line_is_a_bad_row_and_no_problem(logs, state):
+    (log := logs / "conn.log").write_bytes(HEADER + b"".join(ROWS[:20]))
+    flowwarden.watch(logs, state, once=True)
+    append(log, ROWS[20][:40] + b"\n")
+    tally = flowwarden.watch(logs, state, once=True)
+    assert (tally.bad_rows.total(), tally.unreadable, problems(state)) == (1, [], [])
+
+
 def test_new_files_that_are_all_damaged_are_a_problem_and_one_is_not(logs, state):
     def put(name, content):
         (logs / ".draft").write_bytes(content)

@@ -79,11 +79,12 @@ def test_a_copy_that_is_torn_off_loses_and_doubles_nothing(size, is_part_first, 
     assert note(tmp_path / "state", "counts")["flows"] == len(DAY)
 
 
-def test_a_last_record_without_its_line_end_is_taken_once(sources, once):
-    content = renderers.zeek_json(DAY[:50])
+@pytest.mark.parametrize("render", [zeek, renderers.zeek_json])
+def test_a_last_record_without_its_line_end_is_taken_once(render, sources, once):
+    content = render(DAY[:50])
     (log := sources[0] / "conn.log").write_bytes(content[: (cut := content.index(b"\n", 3000))])
     taken = once().records
-    assert taken == content[:cut].count(b"\n") + 1
+    assert taken == sum(not line.startswith(b"#") for line in content[:cut].splitlines())
     append(log, content[cut:])
     assert (later := once()).records == 50 - taken and not later.incomplete
 

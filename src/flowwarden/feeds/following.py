@@ -139,7 +139,7 @@ class Follower:
         """It has no line end. If it is torn, the position stays before it, since a longer copy may have it whole."""
         if not self.is_settled(entry, ABANDONED_S):
             raise NotYetError(ABANDONED_S)
-        if at.is_in_line or lines.is_record(at.header.encode("latin-1"), line, self._around.options):
+        if at.is_in_line or lines.is_record(at.header.encode("latin-1"), line, at.lines, self._around.options):
             self._take_piece(entry, at, line, head)
         elif _is_idle(entry, ABANDONED_S):
             self.delivery.tally.bad_rows["cut off"] += 1

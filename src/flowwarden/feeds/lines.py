@@ -60,9 +60,9 @@ def read(
     return delivery, reader.failures
 
 
-def is_record(header: bytes, line: bytes, options: ReadOptions) -> bool:
+def is_record(header: bytes, line: bytes, lines_before: int, options: ReadOptions) -> bool:
     """Whether a line without its line end is whole all the same."""
-    return not read([piece_source("", header, line, 0)], options)[0].tally.incomplete
+    return not read([piece_source("", header, line, lines_before)], options)[0].tally.incomplete
 
 
 def read_pieces(pieces: Sequence[Source], options: ReadOptions, faults: Faults) -> Iterator[Delivery]:

@@ -10,13 +10,14 @@ DROPPED = "packets that the kernel dropped because the ring was full"
 COPIES = "files that repeat other input"
 OUTSIDE_RANGE = "records outside the time range"
 UNRELATED_FILES = "files that hold no flows"
-# Reasons to skip that show a flow log with no traffic to judge.
+# Reasons to skip that show a true flow log, though with no traffic to judge.
 NO_TRAFFIC = {
     OUTSIDE_RANGE,
     "NODATA records: a silent interface",
     "NODATA or SKIPDATA records",
     "SKIPDATA records: AWS lost flows there, so visibility is incomplete",
     "CloudWatch control messages",
+    "interim reports, whose totals a later record repeats",
 }
 # And those that say nothing of what the input is. Any other reason means that a record is no flow.
 _INCIDENTAL = {COPIES, DROPPED, UNRELATED_FILES, "empty lines", "repeated header lines"}

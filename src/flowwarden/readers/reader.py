@@ -89,7 +89,7 @@ class FlowReader:
         self._sources = list_sources(inputs if isinstance(inputs, list | tuple) else [inputs], options)  # type: ignore[list-item]
         if not reads_copies and not keep_bad_rows:
             self._sources = distinct(self._sources, self.tally)
-        self._statistics = statistics
+        self._statistics, self._keep_bad_rows = statistics, keep_bad_rows
         self._names: list[str] = []
         self._recogniser = Recogniser(self._formats, self.tally)
         self._conversion = Conversion(self._names, options, self.tally, keep_bad_rows)
@@ -111,6 +111,9 @@ class FlowReader:
                 self.keeps_rows = False
         if not self.has_read_any:
             raise nothing_read(self.tally)
+        if len(still_open := self.still_open()):
+            self.tally.flows += len(still_open)
+            yield from as_batches(still_open, "flow")
         yield from () if self.keeps_rows else pairing.flows().map(FlowBatch)
 
     def unpaired(self) -> Iterator[FlowBatch | pl.DataFrame]:
@@ -124,6 +127,10 @@ class FlowReader:
                 self.tally.flows += len(result.frame) if isinstance(result, FlowBatch) else 0
                 if len(result.frame if isinstance(result, FlowBatch) else result):
                     yield result
+
+    def still_open(self) -> pl.DataFrame:
+        """After `unpaired`: the connections of which there were only interim reports, unless those kept their rows."""
+        return pl.DataFrame() if self._keep_bad_rows else self._conversion.still_open()
 
     @property
     def has_read_any(self) -> bool:
@@ -209,6 +216,9 @@ class FlowReader:
         file = len(self._names)
         self._names.append(name)
         self.tally.files[format_name] += 1
+        if lines_left_out:
+            # A later piece of a log is never refused as a file would be: its bad rows are counted.
+            self._conversion._judged.add(file)
         for rows in tables:
             if file in self._conversion.refused:
                 return

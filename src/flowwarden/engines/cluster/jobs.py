@@ -18,10 +18,11 @@ from flowwarden.features.context import CONTEXT_UNITS, add_context
 from flowwarden.flows import pairing
 from flowwarden.flows.addresses import AddressSet
 from flowwarden.flows.parts import Result
-from flowwarden.flows.schema import FlowBatch
+from flowwarden.flows.schema import FlowBatch, conform
 from flowwarden.flows.spill import Load, Shelf
 from flowwarden.flows.tally import Tally
 from flowwarden.readers.format import ReadOptions
+from flowwarden.readers.interim import REPEATED_TOTALS, InterimReports
 from flowwarden.readers.reader import FlowReader, distinct, list_sources, nothing_read
 from flowwarden.readers.sources import Source
 
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 # A stage's items are (label, value). Those labelled _SMALL go to the driver; the others hold bytes, and stay.
 _SMALL, _ACCOUNT, _RECORDS, _BATCH, _CONTACTS = "small", "account", "records", "batch", "contacts"
+_INTERIM = "interim"
 _ORDER, _ROW, _SHAPE = "_order", "_row", "_shape"
 _PAIRED_TASK, _MERGED_AT_ONCE = 2**30, 8
 Items = Iterator[tuple[Any, Any]]
@@ -77,17 +79,23 @@ class Cluster:
         self._width = max(self._width, inputs.getNumPartitions())
         first = _pack_batches if needs_context else digest
         read = self._keep(inputs.mapPartitionsWithIndex(partial(_read, options, reading, first)))
-        reported, stages = read.filter(lambda item: item[0] in (_SMALL, _ACCOUNT)).collect(), [read]
+        reported, stages = read.filter(lambda item: item[0] in (_SMALL, _ACCOUNT, _INTERIM)).collect(), [read]
         accounts = [value for label, value in reported if label == _ACCOUNT]
         for theirs, _, _ in accounts:
             tally.absorb(theirs)
         if accounts and not any(has_read_any for _, has_read_any, _ in accounts):
             raise nothing_read(tally)
+        # The flows that no one task could make.
+        late = []
+        if len(still_open := _still_open([value for label, value in reported if label == _INTERIM], tally)):
+            late.append(self._context.parallelize([packed(conform(still_open))], 1).map(unpacked))
         if any(has_records for _, _, has_records in accounts):
             flows = pairing.paired(self._parts(read, _RECORDS).regrouped(pairing.PAIR), tally)
             assert isinstance(flows, SparkParts)
-            stages = [read] * any(theirs.flows for theirs, _, _ in accounts)
-            stages.append(self._keep(flows.frames.mapPartitionsWithIndex(partial(_digest_paired, first))))
+            late.append(flows.frames)
+        if late:
+            stages = [read] if any(theirs.flows for theirs, _, _ in accounts) else []
+            stages.append(self._keep(self._context.union(late).mapPartitionsWithIndex(partial(_digest_paired, first))))
         items = self._context.union(stages)
         if needs_context:
             in_context = self._parts(items, _BATCH).regrouped(SOURCE).then(add_context).regrouped(pl.col(_ORDER))
@@ -163,15 +171,18 @@ def labelled(items: Any, label: Any) -> Any:
 
 def _read(options: ReadOptions, reading: dict[str, bool], digest: Digest, task: int, inputs: Iterable[Any]) -> Items:
     shelf, records, accounts = Shelf(), list[Load](), list[tuple[Tally, bool, bool]]()
+    finals, still_open = InterimReports(), list[pl.DataFrame]()
 
     def batches() -> Iterator[FlowBatch]:
         for sources in inputs:
             reader = FlowReader(sources, options, reads_copies=True, **reading)
             for part in reader.unpaired():
                 if isinstance(part, FlowBatch):
+                    finals.add_final(part.frame)
                     yield part
                 else:
                     records.append(shelf.put(pairing.prepared(part)))
+            still_open.append(reader.still_open())
             if isinstance(sources, list) and (rows := getattr(sources[0], "rows", None)) and rows.start:
                 reader.tally.files.subtract(list(reader.tally.files)[:1])  # its first piece counts the file
             accounts.append((reader.tally, reader.has_read_any, bool(records)))
@@ -179,6 +190,21 @@ def _read(options: ReadOptions, reading: dict[str, bool], digest: Digest, task: 
     yield from digest(enumerate(batches(), task << 32))
     yield from ((_RECORDS, packed(load())) for load in records)
     yield from ((_ACCOUNT, account) for account in accounts)
+    yield _INTERIM, (finals, still_open)
+
+
+def _still_open(tasks: list[tuple[InterimReports, list[pl.DataFrame]]], tally: Tally) -> pl.DataFrame:
+    """A connection that is open as far as one task knows may have a later report, or its final record, in another."""
+    if not (reports := [frame for _, frames in tasks for frame in frames if len(frame)]):
+        return pl.DataFrame()
+    flows = pl.concat(reports, how="diagonal_relaxed")
+    for finals, _ in tasks:
+        finals.add_reports(flows)
+        if (flows := finals.still_open()).is_empty():
+            break
+    tally.skip(REPEATED_TOTALS, sum(map(len, reports)) - len(flows))
+    tally.flows += len(flows)
+    return flows
 
 
 def _digest_paired(digest: Digest, task: int, frames: Iterable[pl.DataFrame]) -> Items:
