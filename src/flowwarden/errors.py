@@ -32,6 +32,10 @@ def cause_of(error: BaseException) -> str:
     return f"an unexpected {type(error).__name__} ({first_line[:_LONGEST_CAUSE]}); please report this"
 
 
+class UnsentAlertsWarning(UserWarning):
+    """Some alerts could not be sent. They wait in the state for the next run."""
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

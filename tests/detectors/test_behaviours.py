@@ -194,3 +194,14 @@ def test_listed_addresses(tmp_path):
     ]
     with pytest.raises(FlowwardenError, match=r"line 2: '1\.2\.3\.4/33'"):
         detect(connections, config=listing(tmp_path, "1.2.3.4\n1.2.3.4/33\n"))
+
+
+def test_an_upload_is_found_in_a_log_that_lacks_the_replies():
+    upload = [Connection(0, CLIENT, OUTSIDER, 443, sent=11 * 10**7, received=9000, duration_s=900)]
+
+    def outbound_only(connections):
+        return renderers.lines(
+            line for line in renderers.aws(connections).decode().splitlines() if f"{OUTSIDER} {CLIENT}" not in line
+        )
+
+    assert [finding.kind for finding in detect(upload, outbound_only)] == ["exfiltration"]

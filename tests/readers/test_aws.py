@@ -7,7 +7,7 @@ import pytest
 
 import flowwarden
 from flowwarden.errors import FlowwardenError
-from flowwarden.readers.formats.aws import LOST_BY_AWS
+from flowwarden.flows.tally import LOST_BY_AWS
 from tests.support import traffic
 from tests.support.renderers import AWS_FIELDS, aws, aws_lines, aws_records, lines
 from tests.support.tables import detect, kinds_and_sources, read

@@ -27,7 +27,7 @@ from flowwarden.cli import (
     watch,
 )
 from flowwarden.cli.shared import BAD_INPUT, option, tell
-from flowwarden.errors import FlowwardenError
+from flowwarden.errors import FlowwardenError, UnsentAlertsWarning
 from flowwarden.flows.tally import IncompleteInputWarning
 
 app = typer.Typer(
@@ -72,7 +72,8 @@ def _main(
 ) -> None:
     """Find intrusions in flow logs and captures.
 
-    Exit status: 0 done, 1 --fail-on reached, 2 bad usage or input, 3 finished but some input was unreadable.
+    Exit status: 0 done, 1 --fail-on reached, 2 bad usage or input, 3 finished but some input was unreadable,
+    or alerts were left unsent.
     """
 
 
@@ -95,7 +96,8 @@ def run() -> None:
     logger.handlers, logger.propagate = [_StandardError()], False
     logger.setLevel(logging.INFO)
     # The commands print the whole account themselves.
-    warnings.filterwarnings("ignore", category=IncompleteInputWarning)
+    for category in (IncompleteInputWarning, UnsentAlertsWarning):
+        warnings.filterwarnings("ignore", category=category)
     # Unwinding removes drafts and spilled partitions.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

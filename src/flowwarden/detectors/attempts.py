@@ -15,6 +15,7 @@ SERVICE = ["src_ip", "dst_ip", "dst_port"]
 _VISIT_SESSIONS, _VISIT_SECONDS = 6, 2
 # Cron and monitors keep to the clock, while a guesser's pace drifts with the server's delays.
 _SHORTEST_SCHEDULE_S, _SCHEDULE_SLACK_S, _SCHEDULE_SLACK_SHARE, _ON_SCHEDULE_SHARE, _FEWEST_GAPS = 30, 1, 0.002, 0.9, 5
+_LARGEST_REFUSAL_BYTES = 7500
 
 _port, _is_tcp = pl.col("dst_port"), pl.col("protocol") == TCP
 is_login = _is_tcp & (_port.is_in(list(LOGIN_SERVICES)) | pl.col("is_ssh"))
@@ -29,13 +30,15 @@ def as_visits(sessions: pl.Expr) -> pl.Expr:
 def with_logged_outcomes(rows: pl.DataFrame) -> pl.DataFrame:
     """What a sensor logged of a login overrules what the session's sizes suggest."""
     refused, accepted = pl.col("logged_refusals"), pl.col("logged_logins")
+    # The sensor infers the outcome too, so a session far larger than any refusal stays a login.
+    is_small = pl.col("largest_reply_bytes") <= _LARGEST_REFUSAL_BYTES
 
     def less(name: str, logged: pl.Expr) -> pl.Expr:
         return pl.col(name) - pl.min_horizontal(name, logged)
 
     return rows.with_columns(
         login_refusals=pl.max_horizontal(less("login_refusals", accepted), refused),
-        logins=pl.max_horizontal(less("logins", refused), "working", accepted),
+        logins=pl.max_horizontal(less("logins", pl.when(is_small).then(refused).otherwise(0)), "working", accepted),
         key_exchanges=less("key_exchanges", refused + accepted),
         short=less("short", refused + accepted),
         # An outcome is seen only after a key exchange, which a forged address cannot make.

@@ -9,7 +9,7 @@ from flowwarden.detectors.logins import VERDICTS, Session
 from flowwarden.flows.addresses import AddressSet
 from flowwarden.flows.keys import hash_of
 from flowwarden.flows.outcome import carries_payload, header_bytes, ip_header_bytes
-from flowwarden.flows.schema import TCP, optional
+from flowwarden.flows.schema import TCP, conform, optional
 
 KEYS = ["src_ip", "dst_ip", "dst_port", "protocol", "minute"]
 MINUTE_US = 60 * 10**6
@@ -68,7 +68,22 @@ def merge(contacts: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([contacts.filter(~repeated), merged.collect(engine="in-memory")], rechunk=True)
 
 
+def summarise_logins(logins: pl.DataFrame) -> pl.DataFrame:
+    """Logged outcomes as contacts without flows, which merge with those of their sessions."""
+    accepted = logins["accepted"]
+    sessions = conform(logins.drop("accepted")).with_columns(protocol=pl.lit(TCP, pl.UInt8), service=pl.lit("ssh"))
+    rows = _rows(sessions, AddressSet([])).with_columns(pl.col(SUMS) * 0)
+    return rows.with_columns(logged_logins=accepted.cast(pl.UInt32), logged_refusals=(~accepted).cast(pl.UInt32))
+
+
 def summarise(flows: pl.DataFrame, trusted_tunnels: AddressSet) -> pl.DataFrame:
+    summary = _rows(flows, trusted_tunnels)
+    # Merging is worth its cost here only where it shrinks the batch, as in a flood.
+    sample = summary.head(_SAMPLE_ROWS)
+    return merge(summary) if sample.select(hash_of(KEYS).n_unique()).item() < len(sample) / 2 else summary
+
+
+def _rows(flows: pl.DataFrame, trusted_tunnels: AddressSet) -> pl.DataFrame:
     """Anyone can wrap forged packets in a tunnel, so only those from `trusted_tunnels` prove a handshake."""
     c, outcome = pl.col, pl.col("outcome")
     ip_header, is_tcp = ip_header_bytes(c("src_ip")), (c("protocol") == TCP).fill_null(False)
@@ -157,7 +172,4 @@ def summarise(flows: pl.DataFrame, trusted_tunnels: AddressSet) -> pl.DataFrame:
         **{name: value.fill_null(False).cast(pl.UInt32) for name, value in counts.items()},
         **{name: value.fill_null(0).ceil().cast(pl.Int64) for name, value in amounts.items()},
     )
-    summary = rows.collect(engine="in-memory")
-    # Merging is worth its cost here only where it shrinks the batch, as in a flood.
-    sample = summary.head(_SAMPLE_ROWS)
-    return merge(summary) if sample.select(hash_of(KEYS).n_unique()).item() < len(sample) / 2 else summary
+    return rows.collect(engine="in-memory")

@@ -11,6 +11,7 @@ from flowwarden.detectors.incidents import INCIDENT, Limits, combined, describe,
 from flowwarden.detectors.services import USUAL_PORTS
 from flowwarden.findings import wording
 from flowwarden.findings.finding import Finding, Severity
+from flowwarden.flows.schema import TCP
 
 _KEYS = ["src_ip", "dst_ip", "dst_port"]
 _sent = pl.col("sent_bytes")
@@ -30,8 +31,8 @@ class Exfiltration(Detector):
     ratio: float = 5.0
 
     def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
-        # What nobody receives is a flood, not a leak.
-        taken = (pl.col("flows") > failed) & (pl.col("received_bytes") > 0)
+        # What nobody receives is a flood, not a leak. TCP goes on only if it is received, even where no reply was logged.
+        taken = (pl.col("flows") > failed) & ((pl.col("received_bytes") > 0) | (pl.col("protocol") == TCP))
         outbound, is_usual = (
             contacts.filter("src_local", ~pl.col("dst_local"), taken),
             pl.col("dst_port").is_in(USUAL_PORTS),

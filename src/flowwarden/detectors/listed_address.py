@@ -40,7 +40,7 @@ class ListedAddress(Detector):
             )
             for end in ("src", "dst")
         }
-        rows = contacts.with_columns(
+        rows = contacts.filter(pl.col("flows") > 0).with_columns(
             list=pl.coalesce(*naming.values()), called=pl.when(naming["src"].is_null()).then("dst_ip")
         )
         rows, keys = rows.drop_nulls("list"), ["src_ip", "called"]

@@ -89,6 +89,9 @@ class Analysis:
             for classification in self.classifications:
                 classification.add(batch)
 
+    def add_logins(self, logins: pl.DataFrame) -> None:
+        self.windows.add(contacts.summarise_logins(logins))
+
     def find_roles(self, by_source: Parts) -> Roles:
         learned = [network for baseline in self.baselines for network in baseline.local]
         local = self.site.local_networks(self._config.local or learned, by_source)

@@ -102,6 +102,8 @@ def analyse(
     reader = FlowReader(inputs, config.input, statistics=any(model.needs_statistics for model in classifiers))
     for batch in one_ahead(for_models(reader, classifiers)):
         analysis.add(batch)
+    for logins in reader.logins:
+        analysis.add_logins(logins)
     return analysis, reader.tally
 
 

@@ -68,6 +68,9 @@ class LiveAnalysis(Analysis):
                 self._waiting.add(part, now_s)
                 self._waiting_changes_s = 0
                 self._unsaved.add(_WAITING)
+        for logins in delivery.logins:
+            self.add_logins(logins)
+            self._note_news(logins, logins["src_ip"], now_s)
         if self._waiting.count > MOST_RECORDS:
             self._settle(now_s)
         if delivery.open_flows is not None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from flowwarden.config import Config
 from flowwarden.engines.remembered import remember_networks, remember_response
+from flowwarden.errors import UnsentAlertsWarning
 from flowwarden.flows.tally import Tally
 from flowwarden.outputs.courier import finish_delivery, post_news, start_delivery
 from flowwarden.state.database import State
@@ -35,15 +36,12 @@ def record(
             post_news(state, destinations, store_findings(state, [*result.findings, *result.hidden], now_s))
             result = result.without(in_force(state, now_s))
             store_hosts(state, hosts)
-            state.set_note("sensor", sensor_note("batch", result.tally, result.local.description))
+            problems = {"problems": result.tally.unreadable[-MOST_NAMED_FILES:]}
+            state.set_note("sensor", sensor_note("batch", result.tally, result.local.description) | problems)
             remember_networks(state, "detect", result.local)
             if config.states_response:
                 remember_response(state, config.response, config)
         return replace(result, unsent=finish_delivery(state, destinations))
-
-
-class UnsentAlertsWarning(UserWarning):
-    """Some alerts could not be sent. They wait in the state for the next run."""
 
 
 def warn_if_unsent(unsent: list[str]) -> None:

@@ -4,10 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from flowwarden.flows.labels import BENIGN, family_of
-
-_ATTACK = r"(attack|malicious|malware|anomaly|anomalous|abnormal|intrusion|bad|threat|suspicious|outlier|positive)s?"
-_BENIGN = rf"clean|good|legit|harmless|safe|ok|inlier|negative|false positive|(no|non|not|not an?) ?{_ATTACK}"
+from flowwarden.flows.labels import ATTACK_WORDS, BENIGN, family_of
 
 
 def _words(label: Any) -> str:
@@ -15,7 +12,7 @@ def _words(label: Any) -> str:
 
 
 def says_benign(label: Any) -> bool:
-    return family_of(str(label)) == BENIGN or bool(re.fullmatch(_BENIGN, _words(label)))
+    return family_of(str(label)) == BENIGN
 
 
 def benign_class(labels: Sequence[Any]) -> int | None:
@@ -28,5 +25,5 @@ def benign_class(labels: Sequence[Any]) -> int | None:
     # The corrected CIC tables have benign attempts beside BENIGN.
     named = [at for at in named if _words(texts[at]) == BENIGN] or named
     if not named and len(texts) == 2:
-        named = [at for at, other in enumerate(reversed(texts)) if re.fullmatch(_ATTACK, _words(other))]
+        named = [at for at, other in enumerate(reversed(texts)) if re.fullmatch(ATTACK_WORDS, _words(other))]
     return named[0] if len(named) == 1 else None

@@ -32,9 +32,12 @@ class Delivery:
     open_flows: list[FlowBatch] | None = None
     tally: Tally = field(default_factory=Tally)
     positions: dict[str, Any] = field(default_factory=dict)
+    # As `FlowReader.logins`.
+    logins: list[pl.DataFrame] = field(default_factory=list)
 
     def absorb(self, other: "Delivery") -> None:
         self.parts += other.parts
+        self.logins += other.logins
         self.tally.absorb(other.tally)
 
 

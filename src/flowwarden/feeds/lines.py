@@ -52,7 +52,7 @@ def read(
 ) -> tuple[Delivery, dict[str, UnreadableError]]:
     """Also returns, by name, why sources could not be opened, recognised or read to their end."""
     reader, name = FlowReader(sources, options, statistics=statistics, reads_copies=True), sources[0].name
-    delivery = Delivery(name, tally=reader.tally)
+    delivery = Delivery(name, tally=reader.tally, logins=reader.logins)
     try:
         delivery.parts += reader.unpaired()
     except FAILURES as error:

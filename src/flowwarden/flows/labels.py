@@ -6,6 +6,9 @@ import polars as pl
 
 BENIGN = "benign"
 UNKNOWN_ATTACK = "unknown_attack"
+ATTACK_WORDS = (
+    r"(attack|malicious|malware|anomaly|anomalous|abnormal|intrusion|bad|threat|suspicious|outlier|positive)s?"
+)
 
 # Whole labels of KDD Cup 99 and NSL-KDD. Papers differ on httptunnel and worm; this is the common choice.
 _KDD_FAMILIES = {
@@ -22,6 +25,10 @@ _WHOLE_LABELS |= dict.fromkeys("syn udp udplag tftp ldap mssql netbios portmap".
 _PATTERNS = [
     # An attempt that carried no attack is benign, as the corrected releases' authors advise.
     (BENIGN, r"^(flow )?((from|to) )?(benign|normal|legitimate)\b|^(0|0 0|false)$|\battempted\b"),
+    (
+        BENIGN,
+        rf"^(clean|good|legit|harmless|safe|ok|inlier|negative|false positive|(no|non|not|not an?) ?{ATTACK_WORDS})$",
+    ),
     ("web", r"\bweb\b|\bxss\b|\bsql\b"),
     ("probe", r"scan|probe|sweep|\brecon(naissance)?\b"),
     ("ddos", r"dr?dos"),

@@ -10,15 +10,13 @@ DROPPED = "packets that the kernel dropped because the ring was full"
 COPIES = "files that repeat other input"
 OUTSIDE_RANGE = "records outside the time range"
 UNRELATED_FILES = "files that hold no flows"
+SILENT_INTERFACE = "NODATA records: a silent interface"
+LOST_BY_AWS = "SKIPDATA records: AWS lost flows there, so visibility is incomplete"
+SILENT_OR_LOST = "NODATA or SKIPDATA records"
+CONTROL_MESSAGES = "CloudWatch control messages"
+REPEATED_TOTALS = "interim reports, whose totals a later record repeats"
 # Reasons to skip that show a true flow log, though with no traffic to judge.
-NO_TRAFFIC = {
-    OUTSIDE_RANGE,
-    "NODATA records: a silent interface",
-    "NODATA or SKIPDATA records",
-    "SKIPDATA records: AWS lost flows there, so visibility is incomplete",
-    "CloudWatch control messages",
-    "interim reports, whose totals a later record repeats",
-}
+NO_TRAFFIC = {OUTSIDE_RANGE, SILENT_INTERFACE, LOST_BY_AWS, SILENT_OR_LOST, CONTROL_MESSAGES, REPEATED_TOTALS}
 # And those that say nothing of what the input is. Any other reason means that a record is no flow.
 _INCIDENTAL = {COPIES, DROPPED, UNRELATED_FILES, "empty lines", "repeated header lines"}
 

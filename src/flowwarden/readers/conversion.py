@@ -9,10 +9,10 @@ import polars as pl
 from flowwarden.errors import FlowwardenError
 from flowwarden.flows.addresses import AddressBook
 from flowwarden.flows.schema import METER, PROBLEM, FlowBatch, conform
-from flowwarden.flows.tally import LOCATED_ROWS_LIMIT, OUTSIDE_RANGE, Tally
+from flowwarden.flows.tally import LOCATED_ROWS_LIMIT, OUTSIDE_RANGE, REPEATED_TOTALS, Tally
 from flowwarden.readers.cells import typed_fields
 from flowwarden.readers.format import FILE, LACKS, LINE, REPAIR, SKIP, ReadOptions, Rows
-from flowwarden.readers.interim import INTERIM, REPEATED_TOTALS, InterimReports
+from flowwarden.readers.interim import INTERIM, InterimReports
 from flowwarden.readers.times import counts_from_zero, impossible_times
 from flowwarden.readers.zones import lacks_zone, machine_zone_name, parse_zone
 
@@ -33,7 +33,7 @@ class Conversion:
         self._tally = tally
         self._keep_bad_rows = keep_bad_rows
         self._interim = InterimReports()
-        self._judged: set[int] = set()
+        self.judged: set[int] = set()
         self.refused: set[int] = set()
 
     def convert(self, rows: Rows) -> pl.DataFrame:
@@ -83,13 +83,13 @@ class Conversion:
                 _is_bad.sum().alias("bad"), pl.len(), pl.col(LINE, PROBLEM).filter(_is_bad).first()
             )
             for file, bad, total, line, problem in shares.filter(pl.col("bad") == pl.col("len")).iter_rows():
-                if file not in self._judged:
+                if file not in self.judged:
                     self.refused.add(file)
                     self._tally.unreadable.append(
                         f"{self._names[file]}: {bad:,} of {total:,} rows are bad, so the file is refused; "
                         f"line {line}: {problem}"
                     )
-        self._judged.update(files)
+        self.judged.update(files)
         return frame.filter(~pl.col(FILE).is_in(list(self.refused))) if self.refused else frame
 
     def _count(self, frame: pl.DataFrame, rows: Rows) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from flowwarden.flows.schema import PROBLEM
-from flowwarden.flows.tally import Tally
+from flowwarden.flows.tally import CONTROL_MESSAGES, Tally
 from flowwarden.readers.format import LINE, Cell, Format, has_all
 from flowwarden.readers.json_records import EACH, Path, at_path, has_path, read_paths
 from flowwarden.readers.sources import Stream, decompressed
@@ -42,7 +42,7 @@ def unwrap(blocks: Iterable[bytes], path: Path, name: str, tally: Tally) -> Iter
     for frame in read_paths(blocks, {path: pl.String(), ("messageType",): pl.String()}, tally):
         count_broken(frame, name, tally)
         is_control = pl.col("messageType").eq_missing("CONTROL_MESSAGE")
-        tally.skip("CloudWatch control messages", frame.select(is_control.sum()).item())
+        tally.skip(CONTROL_MESSAGES, frame.select(is_control.sum()).item())
         data = frame.filter(~is_control, pl.col(PROBLEM).is_null())
         tally.skip("messages that hold no flow record", data[path[0]].null_count())
         texts = data.select(at_path(path)).to_series().drop_nulls()

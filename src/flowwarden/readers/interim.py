@@ -6,7 +6,6 @@ from flowwarden.flows.keys import hash_of
 
 # A converter's column that is set for such reports, and null for final records.
 INTERIM = "_interim"
-REPEATED_TOTALS = "interim reports, whose totals a later record repeats"
 # Only connections this long are remembered. A shorter one gets its final record before anyone would miss it.
 _SHORTEST_US = 60 * 10**6
 _CONNECTION = hash_of(["start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol"]).alias("connection")

@@ -10,7 +10,7 @@ import polars as pl
 
 from flowwarden.errors import FlowwardenError, UnreadableError, cause_of
 from flowwarden.flows.pairing import Pairing
-from flowwarden.flows.schema import FlowBatch
+from flowwarden.flows.schema import PROBLEM, FlowBatch
 from flowwarden.flows.tally import COPIES, Tally
 from flowwarden.readers.blocks import BLOCK_BYTES
 from flowwarden.readers.conversion import Conversion, as_batches, parse_moment
@@ -18,6 +18,7 @@ from flowwarden.readers.copies import without_copies
 from flowwarden.readers.delimited import SmallFile, read_together
 from flowwarden.readers.format import FILE, ReadOptions, Rows
 from flowwarden.readers.formats.registry import CAPTURE, formats_for
+from flowwarden.readers.formats.zeek_ssh import LOGINS, ONLY_OUTCOMES
 from flowwarden.readers.parquet import frame_rows
 from flowwarden.readers.recognise import Recogniser, UnrelatedError, is_capture, seekable
 from flowwarden.readers.sources import MAX_NESTING, ZIP_MAGIC, Source, archive_members, local_sources, opened
@@ -100,6 +101,8 @@ class FlowReader:
         self.failures: dict[str, UnreadableError] = {}
         # Whether each flow so far is one row of a table, and not made of packets or one-way records.
         self.keeps_rows = True
+        # The outcomes of logins that a sensor logged beside its flows.
+        self.logins: list[pl.DataFrame] = []
 
     def __iter__(self) -> Iterator[FlowBatch]:
         pairing = Pairing(self.tally)
@@ -140,7 +143,10 @@ class FlowReader:
         try:
             converted = self._conversion.convert(rows)
             parts: list[FlowBatch | pl.DataFrame] = [converted]
-            if not rows.format.one_way:
+            if rows.meter == LOGINS:
+                parts = []
+                self._keep_logins(converted)
+            elif not rows.format.one_way:
                 parts = list(as_batches(converted, rows.meter))
         except FAILURES as error:
             files = rows.frame.partition_by(FILE)
@@ -151,6 +157,13 @@ class FlowReader:
                 self._refuse(rows.frame[FILE][0], error)
             return
         yield from parts
+
+    def _keep_logins(self, rows: pl.DataFrame) -> None:
+        if PROBLEM in rows.columns:
+            rows = rows.filter(pl.col(PROBLEM).is_null()).drop(PROBLEM)
+        self.tally.skip(ONLY_OUTCOMES, len(rows))
+        if len(known := rows.drop_nulls("accepted")):
+            self.logins.append(known)
 
     def _refuse(self, file: int, error: BaseException) -> None:
         failure = _blamed_on_input(error)
@@ -218,7 +231,7 @@ class FlowReader:
         self.tally.files[format_name] += 1
         if lines_left_out:
             # A later piece of a log is never refused as a file would be: its bad rows are counted.
-            self._conversion._judged.add(file)
+            self._conversion.judged.add(file)
         for rows in tables:
             if file in self._conversion.refused:
                 return

@@ -90,7 +90,7 @@ def health(state: State, now_s: float, sensor: dict[str, Any] | None = None) -> 
         "dropped_packets": counts.get("skipped", {}).get(DROPPED, 0),
         **{name: counts.get(name, {}) for name in ("skipped", "bad_rows")},
         **{name: sensor.get(name, []) for name in ("unreadable", "lacking")},
-        "suppressed": sensor.get("suppressed", 0),
+        "suppressed": state.value("SELECT count(*) FROM findings WHERE suppressed AND superseded_by IS NULL"),
         "findings": {severity.value: levels.get(severity.level, 0) for severity in Severity},
         "blocks": blocks,
         "outbox": {name: entry["waiting"] for name, entry in outbox.backlog(state).items()},

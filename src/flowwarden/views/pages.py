@@ -47,8 +47,8 @@ def overview(state: State, now_s: float) -> dict[str, Any]:
         "worst": list_findings(state, Query(), _ROWS),
         "hosts": hosts,
         "attackers": attackers,
-        "health": health(state, now_s),
-        "suppressed": count_findings(state, Query(show="suppressed")),
+        "health": (sensor := health(state, now_s)),
+        "suppressed": sensor["suppressed"],
     }
 
 

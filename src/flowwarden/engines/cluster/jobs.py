@@ -20,9 +20,10 @@ from flowwarden.flows.addresses import AddressSet
 from flowwarden.flows.parts import Result
 from flowwarden.flows.schema import FlowBatch, conform
 from flowwarden.flows.spill import Load, Shelf
-from flowwarden.flows.tally import Tally
+from flowwarden.flows.tally import REPEATED_TOTALS, Tally
 from flowwarden.readers.format import ReadOptions
-from flowwarden.readers.interim import REPEATED_TOTALS, InterimReports
+from flowwarden.readers.formats.zeek_ssh import ZEEK_SSH
+from flowwarden.readers.interim import InterimReports
 from flowwarden.readers.reader import FlowReader, distinct, list_sources, nothing_read
 from flowwarden.readers.sources import Source
 
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 # A stage's items are (label, value). Those labelled _SMALL go to the driver; the others hold bytes, and stay.
 _SMALL, _ACCOUNT, _RECORDS, _BATCH, _CONTACTS = "small", "account", "records", "batch", "contacts"
-_INTERIM = "interim"
+_INTERIM, _LOGINS = "interim", "logins"
 _ORDER, _ROW, _SHAPE = "_order", "_row", "_shape"
 _PAIRED_TASK, _MERGED_AT_ONCE = 2**30, 8
 Items = Iterator[tuple[Any, Any]]
@@ -103,6 +104,8 @@ class Cluster:
                 items := self._keep(in_context.frames.mapPartitions(lambda parts: digest(_unpack_batches(parts))))
             ]
         small = [value for label, value in reported if label == _SMALL]
+        if tally.files[ZEEK_SSH.name]:
+            items = items.union(labelled(read, _LOGINS).map(lambda rows: (_CONTACTS, rows)))
         return small + (labelled(stages[-1], _SMALL).collect() if stages[-1] is not read else []), items, tally
 
     def digest(
@@ -172,6 +175,7 @@ def labelled(items: Any, label: Any) -> Any:
 def _read(options: ReadOptions, reading: dict[str, bool], digest: Digest, task: int, inputs: Iterable[Any]) -> Items:
     shelf, records, accounts = Shelf(), list[Load](), list[tuple[Tally, bool, bool]]()
     finals, still_open = InterimReports(), list[pl.DataFrame]()
+    logins: list[pl.DataFrame] = []
 
     def batches() -> Iterator[FlowBatch]:
         for sources in inputs:
@@ -183,6 +187,7 @@ def _read(options: ReadOptions, reading: dict[str, bool], digest: Digest, task: 
                 else:
                     records.append(shelf.put(pairing.prepared(part)))
             still_open.append(reader.still_open())
+            logins.extend(reader.logins)
             if isinstance(sources, list) and (rows := getattr(sources[0], "rows", None)) and rows.start:
                 reader.tally.files.subtract(list(reader.tally.files)[:1])  # its first piece counts the file
             accounts.append((reader.tally, reader.has_read_any, bool(records)))
@@ -190,6 +195,7 @@ def _read(options: ReadOptions, reading: dict[str, bool], digest: Digest, task: 
     yield from digest(enumerate(batches(), task << 32))
     yield from ((_RECORDS, packed(load())) for load in records)
     yield from ((_ACCOUNT, account) for account in accounts)
+    yield from ((_LOGINS, packed(contacts.summarise_logins(rows))) for rows in logins)
     yield _INTERIM, (finals, still_open)
 
 

@@ -9,9 +9,9 @@ from flowwarden.errors import FlowwardenError, UnreadableError
 from flowwarden.flows.locality import PRIVATE
 from flowwarden.flows.outcome import SYN
 from flowwarden.flows.schema import TCP
+from flowwarden.flows.tally import LOST_BY_AWS, SILENT_INTERFACE, SILENT_OR_LOST
 from flowwarden.readers.format import SKIP, Cell, Format, by_symbol, field_or_null
 
-LOST_BY_AWS = "SKIPDATA records: AWS lost flows there, so visibility is incomplete"
 _RESOURCE_FIELDS = ("account-id", "vpc-id", "interface-id", "instance-id", "region")
 _FIELDS = {
     **dict.fromkeys(["srcaddr", "dstaddr", "pkt-srcaddr", "pkt-dstaddr"], Cell.ADDRESS),
@@ -93,10 +93,10 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
     }
     silent = field("srcaddr").is_null() & field("pkt-srcaddr").is_null() & field("packets").is_null()
     if "log-status" in present:
-        reasons: dict[str, object] = {"NODATA": "NODATA records: a silent interface", "SKIPDATA": LOST_BY_AWS}
+        reasons: dict[str, object] = {"NODATA": SILENT_INTERFACE, "SKIPDATA": LOST_BY_AWS}
         known[SKIP] = pl.when(field("packets").is_null()).then(equals("log-status", reasons, pl.Categorical()))
     else:
-        known[SKIP] = pl.when(silent & field("start").is_not_null()).then(pl.lit("NODATA or SKIPDATA records"))
+        known[SKIP] = pl.when(silent & field("start").is_not_null()).then(pl.lit(SILENT_OR_LOST))
     if "action" in present:
         known["blocked"] = equals("action", {"ACCEPT": False, "REJECT": True}, pl.Boolean())
     if "tcp-flags" in present:

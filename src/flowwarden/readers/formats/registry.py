@@ -5,11 +5,12 @@ from dataclasses import replace
 from flowwarden.errors import FlowwardenError
 from flowwarden.flows.statistics import CORRECTED, ORIGINAL, PYPI, VERSION_4
 from flowwarden.readers.format import Format, ReadOptions
-from flowwarden.readers.formats import argus, aws, azure, cic, gcp, kdd, mapped, nfdump, own, suricata, zeek
+from flowwarden.readers.formats import argus, aws, azure, cic, gcp, kdd, mapped, nfdump, own, suricata, zeek, zeek_ssh
 
 CAPTURE = "capture"
 FORMATS: tuple[Format, ...] = (
     own.OWN,
+    zeek_ssh.ZEEK_SSH,
     zeek.ZEEK,
     argus.LABELLED,
     argus.ARGUS,
