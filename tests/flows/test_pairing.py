@@ -61,3 +61,9 @@ def test_a_rejected_request_is_blocked_but_a_rejected_late_reply_is_no_attempt()
         "blocked",
         "midstream",
     ]
+
+
+def test_a_reset_does_not_open_a_flow_even_if_the_syn_is_full_of_options():
+    ends = [("198.51.100.9 10.0.0.5 40015 59078", 240), ("10.0.0.5 198.51.100.9 59078 40015", 120)]
+    records = [f"2 012345678901 eni-0aa11111 {way} 6 3 {size} 1767268800 1767268859 ACCEPT OK" for way, size in ends]
+    assert read(lines(records))[0].select("src_ip", "outcome").rows() == [("198.51.100.9", "refused")]

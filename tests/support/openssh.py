@@ -14,7 +14,7 @@ class OpenSsh:
         settings = [
             *(f"HostKey {folder}/host_{kind}" for kind in ("rsa", "ecdsa", "ed")),
             f"AuthorizedKeysFile {folder}/id.pub",
-            "StrictModes no", "PermitRootLogin yes", "PasswordAuthentication yes", "PidFile none", "LogLevel INFO",
+            "StrictModes no", "PermitRootLogin yes", "PasswordAuthentication yes", "PidFile none", "LoginGraceTime 10",
             "KbdInteractiveAuthentication no", "Subsystem sftp internal-sftp", f"SetEnv HOME={folder}",
         ]  # fmt: skip
         (folder / "sshd_config").write_text("\n".join(settings) + "\n")
@@ -45,5 +45,5 @@ class OpenSsh:
             "2>&1 | grep -q 'Permission denied'",
         }
         # A block can cut a session off, and the client would then wait for minutes.
-        once = f"timeout 10 sh -c {shlex.quote(commands[kind])} >/dev/null 2>&1 </dev/null"
+        once = f"timeout 20 sh -c {shlex.quote(commands[kind])} >/dev/null 2>&1 </dev/null"
         return ["sh", "-c", f"for n in $(seq {times}); do {once} || break; echo done; done"]

@@ -19,6 +19,7 @@ from flowwarden.flows.outcome import (
     only_resets,
     outcome,
     outcome_from_counts,
+    outgrows_any_header,
 )
 from flowwarden.flows.schema import OUTCOME, RESOURCE_COLUMNS, TCP, conform
 
@@ -37,11 +38,14 @@ def _endpoint(end: str) -> pl.Expr:
 
 
 def with_signs(conversations: pl.DataFrame) -> pl.DataFrame:
-    """Add for each end whether it `spoke`, which is to send payload."""
-    spoke = {end: carries_payload(pl.col(f"{end}_packets"), pl.col(f"{end}_bytes"), _ip_header) for end in _ENDS}
-    if "a_payload_bytes" in conversations.columns:
-        spoke = {end: pl.coalesce(pl.col(f"{end}_payload_bytes") > 0, spoke[end]) for end in _ENDS}
-    return conversations.with_columns(a_spoke=spoke["a"], b_spoke=spoke["b"])
+    """Add for each end whether it `spoke`, which is to send payload, and whether it `surely_spoke`."""
+    signs = {}
+    for end in _ENDS:
+        sizes = pl.col(f"{end}_packets"), pl.col(f"{end}_bytes"), _ip_header
+        logged = [pl.col(f"{end}_payload_bytes") > 0] if "a_payload_bytes" in conversations.columns else []
+        signs[f"{end}_spoke"] = pl.coalesce(*logged, carries_payload(*sizes))
+        signs[f"{end}_surely_spoke"] = pl.coalesce(*logged, outgrows_any_header(*sizes))
+    return conversations.with_columns(**signs)
 
 
 def serving_endpoints(conversations: pl.DataFrame) -> pl.Series:
@@ -91,7 +95,7 @@ def _sure_signs(conversations: pl.DataFrame, serving: pl.Series) -> pl.Expr:
 def _resets(end: str) -> pl.Expr:
     """Bare headers that answer payload are acknowledgements."""
     is_bare = only_resets(pl.col(f"{end}_packets"), pl.col(f"{end}_bytes"), _ip_header)
-    return _is_tcp & is_bare & ~pl.col(f"{_ENDS[end]}_spoke")
+    return _is_tcp & is_bare & ~pl.col(f"{_ENDS[end]}_surely_spoke")
 
 
 def _weak_signs() -> pl.Expr:

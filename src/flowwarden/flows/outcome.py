@@ -11,7 +11,7 @@ FIRST_UNPRIVILEGED_PORT, FIRST_EPHEMERAL_PORT = 1024, 32768
 ICMP_REQUESTS, ICMPV6_REQUESTS = [8, 13, 15, 17], [128]
 # A TCP packet without payload: 20 bytes of header after the IP header, and up to 24 of options.
 _TCP_HEADER_BYTES, _TCP_OPTION_BYTES, _USUAL_OPTION_BYTES, _UDP_HEADER_BYTES = 20, 24, 12, 8
-_ETHERNET_HEADER_BYTES = 14
+_LONGEST_TCP_HEADER_BYTES, _ETHERNET_HEADER_BYTES = 60, 14
 
 _protocol = pl.col("protocol")
 is_icmp = (_protocol == ICMP) | (_protocol == ICMPV6)
@@ -37,6 +37,11 @@ def only_resets(packets: pl.Expr, size_bytes: pl.Expr, ip_header: pl.Expr) -> pl
 def carries_payload(packets: pl.Expr, size_bytes: pl.Expr, ip_header: pl.Expr) -> pl.Expr:
     """More bytes than headers could account for, even if each packet were a SYN full of options."""
     return size_bytes > packets * (ip_header + _TCP_HEADER_BYTES + _TCP_OPTION_BYTES)
+
+
+def outgrows_any_header(packets: pl.Expr, size_bytes: pl.Expr, ip_header: pl.Expr) -> pl.Expr:
+    """Stricter than `carries_payload`: some scanners fill a SYN with all the options that TCP allows."""
+    return size_bytes > packets * (ip_header + _LONGEST_TCP_HEADER_BYTES)
 
 
 def without_ethernet(frame_bytes: pl.Expr, packets: pl.Expr) -> pl.Expr:
@@ -107,7 +112,7 @@ def outcome_from_counts() -> pl.Expr:
     """The outcome where the source has no TCP flags, only each side's packets and bytes."""
     sent, received = pl.col("src_packets"), pl.col("dst_packets")
     ip_header = ip_header_bytes(pl.col("src_ip"))
-    spoke = carries_payload(sent, pl.col("src_bytes"), ip_header)
+    spoke = outgrows_any_header(sent, pl.col("src_bytes"), ip_header)
     tcp = (
         pl.when(only_resets(received, pl.col("dst_bytes"), ip_header))
         .then(pl.when(spoke).then(outcome("midstream")).otherwise(outcome("refused")))
