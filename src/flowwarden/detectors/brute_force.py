@@ -5,7 +5,7 @@ ordinary client reaches, from a source that had not logged in before.
 """
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -34,6 +34,7 @@ from flowwarden.detectors.services import ports_of, service_name
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.findings.grounds import Grounds
 from flowwarden.findings.wording import counted
+from flowwarden.flows.keys import hash_of, reaching
 from flowwarden.flows.locality import PLATFORM
 
 _KEYS = ["src_ip", "dst_port"]
@@ -97,12 +98,17 @@ class BruteForce(Detector):
             (_KEYS, _attempts, self.sessions, outside),
             (_KEYS, _attempts, self.local_sessions, _inside),
             (_KEYS, _attempts, self.account_sessions, takes_accounts),
+        ]
+        host_bars = [
             (SERVICE, _attempts_on_one_host, self.sessions, outside),
             (SERVICE, _attempts_on_one_host, self.local_sessions, _inside),
             (SERVICE, _suspects, self.empty_sessions, is_login),
             (SERVICE, pl.col("unknown"), self.unsized_sessions, outside & ~PLATFORM.holds(pl.col("src_ip"))),
         ]
-        if (rows := combined([over_limits(sessions, *bar) for bar in bars])).is_empty():
+        # These find nothing more where every session counted above.
+        mixed = reaching(sessions, hash_of(SERVICE), _suspects - _attempts, 1)
+        found = [*(over_limits(sessions, *bar) for bar in bars), *(over_limits(mixed, *bar) for bar in host_bars)]
+        if (rows := combined(found)).is_empty():
             return rows
         rows = numbered(rows.filter(pl.col("session").is_first_distinct()), _KEYS)
         share = _suspects.sum() / (_suspects + _logins).sum()
@@ -127,14 +133,17 @@ class BruteForce(Detector):
 
     def _grounds(self, rows: pl.DataFrame) -> dict[int, list[Grounds]]:
         """One real session must not let forged ones make up the rest, so none counts without its handshake."""
-        key_exchanges = as_visits(pl.col("key_exchanges"))
+        key_exchanges, service = as_visits(pl.col("key_exchanges")), hash_of(SERVICE)
         fewest = min(self.blocking_refusals.by_span().values(), default=1)
-        repeated = pl.when(key_exchanges.sum().over(SERVICE) >= fewest).then(key_exchanges).otherwise(0)
+        repeated = pl.when(key_exchanges.sum().over(service) >= fewest).then(key_exchanges).otherwise(0)
         is_for_people = pl.col("is_ssh") | _port.is_in(ports_of("SSH", "RDP", "VNC", "Telnet"))
         are_alike = pl.col("largest_reply_bytes") * pl.col("flows") <= _ALIKE_FACTOR * pl.col("received_bytes")
-        rows = rows.with_columns(load=_suspects.sum().over(SERVICE))
+        volumes = [*self.blocking_sessions.by_span().values(), *self.blocking_account_sessions.by_span().values()]
+        busy = reaching(rows, service, _suspects, min(volumes, default=1)).with_columns(
+            load=_suspects.sum().over(service)
+        )
         busiest_host = pl.col("dst_ip").sort_by("load", "dst_ip").last().over(INCIDENT)
-        volume = rows.filter(pl.col("dst_ip") == busiest_host)
+        volume = busy.filter(pl.col("dst_ip") == busiest_host)
         bars = [
             (rows, as_visits(_refusals) + repeated, self.blocking_refusals, "refused logins"),
             (volume.filter(is_for_people), _suspects, self.blocking_sessions, "short sessions"),
@@ -167,7 +176,7 @@ def _finding(incident: Incident, grounds: list[Grounds]) -> Finding:
         possible_login=entered,
         refused_logins=incident["refusals"],
         logged_in_before=incident["is_known"],
-        grounds=[asdict(one) for one in grounds],
+        grounds=[vars(one) for one in grounds],
     )
 
 

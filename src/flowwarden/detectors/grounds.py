@@ -8,6 +8,7 @@ from flowwarden.detectors.contacts import SECONDS
 from flowwarden.detectors.incidents import INCIDENT, SPAN_MINUTES, Limits
 from flowwarden.detectors.timing import start_seconds
 from flowwarden.findings.grounds import Grounds
+from flowwarden.flows.keys import reaching
 
 # A bar is met in at most this many steps. Twice as many are kept, so that some wrongly dated records do no harm.
 _STEPS = 20
@@ -19,7 +20,9 @@ def grounds_in(rows: pl.DataFrame, sessions: pl.Expr, limits: Limits, what: str)
     found: dict[int, list[Grounds]] = {}
     for span, limit in limits.by_span().items():
         step = math.ceil(limit / _STEPS)
-        enough = counted.filter(pl.col("sessions").sum().over(INCIDENT) >= limit)
+        enough = reaching(counted, pl.col(INCIDENT), pl.col("sessions"), limit)
+        if enough.is_empty():
+            continue
         for incident, times_s in _latest_times(enough, step).iter_rows():
             bar = f"{limit:,} {what} in one {span}"
             grounds = Grounds(bar, times_s, math.ceil(limit / step), 60 * SPAN_MINUTES[span])
@@ -30,16 +33,14 @@ def grounds_in(rows: pl.DataFrame, sessions: pl.Expr, limits: Limits, what: str)
 
 def _latest_times(rows: pl.DataFrame, step: int) -> pl.DataFrame:
     """For each incident, the second of every `step`th session, counting back from the last."""
-    sessions, seconds = pl.col("sessions"), pl.col("second_count")
-    by_second = start_seconds(
-        rows.with_columns(second_count=pl.col(SECONDS).bitwise_count_ones()).with_row_index("row")
-    )
+    sessions, seconds, place = pl.col("sessions"), pl.col("second_count"), pl.col("place")
+    later = _sum_of_later(sessions)
+    by_second = start_seconds(rows.with_columns(second_count=pl.col(SECONDS).bitwise_count_ones()))
     # A row's sessions are shared evenly among its seconds, and the earliest get the remainder.
-    is_early = pl.int_range(pl.len()).over("row") < sessions % seconds
-    from_last = sessions.cum_sum(reverse=True).over(INCIDENT)
-    steps = (from_last // step).clip(upper_bound=2 * _STEPS) - ((from_last - sessions) // step)
+    share = sessions // seconds + (place < sessions % seconds).cast(pl.Int64)
+    steps = ((later + sessions) // step).clip(upper_bound=2 * _STEPS) - later // step
     return (
-        by_second.with_columns(sessions=sessions // seconds + is_early.cast(pl.Int64))
+        by_second.with_columns(sessions=share)
         .with_columns(steps=steps)
         .filter(pl.col("steps") > 0)
         .select(INCIDENT, pl.col("second").repeat_by("steps"))
@@ -47,3 +48,9 @@ def _latest_times(rows: pl.DataFrame, step: int) -> pl.DataFrame:
         .group_by(INCIDENT)
         .agg("second")
     )
+
+
+def _sum_of_later(amount: pl.Expr) -> pl.Expr:
+    """Over the rows below each, in its incident. This is quicker than a window function."""
+    so_far, is_last = amount.cum_sum(), pl.col(INCIDENT).ne_missing(pl.col(INCIDENT).shift(-1))
+    return pl.when(is_last).then(so_far).backward_fill() - so_far

@@ -1,7 +1,7 @@
 """From contacts to incidents: windows, limits, and the facts that every finding has."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, ClassVar
 
@@ -189,7 +189,7 @@ class Incident:
                 "measured": measured,
                 **{name: self[name] for name in ("sources", "targets", "ports", "handshakes")},
                 "last_handshake": iso_time(moment_of(max(handshakes_us, default=None))),
-                "grounds": [asdict(Grounds("a handshake", handshakes_s))] if handshakes_s else [],
+                "grounds": [vars(Grounds("a handshake", handshakes_s))] if handshakes_s else [],
                 **evidence,
                 "attack": {"id": technique[0], "name": technique[1]},
                 "sample_flows": self["sample_flows"],

@@ -21,12 +21,12 @@ at_log_window = pl.col("whole_seconds") & pl.any_horizontal(
 
 
 def start_seconds(rows: pl.DataFrame) -> pl.DataFrame:
-    """A row for each second in which an incident began a connection. Other columns are repeated."""
+    """A row for each second in which an incident began a connection, with its `place` among those of its row."""
     bits, parts = pl.col(SECONDS), []
     second = pl.col("minute").cast(pl.Int64) * 60 + bits.bitwise_trailing_zeros()
     while True:
         rows = rows.filter(bits > 0)
-        parts.append(rows.select(pl.exclude("minute", SECONDS), second=second))
+        parts.append(rows.select(pl.exclude("minute", SECONDS), second=second, place=len(parts)))
         if rows.is_empty():
             return pl.concat(parts).sort(INCIDENT, "second")
         rows = rows.with_columns(bits & (bits - 1))

@@ -48,7 +48,8 @@ def _resumptions(records: pl.DataFrame, doubtful_keys: pl.Series) -> pl.Series:
     """The rows at which a key comes back after a silence, and is still the same conversation."""
     c = pl.col
     spells = _spells(records.with_row_index("row").filter(c("key").is_in(doubtful_keys.implode())))
-    connections = records.lazy().filter("begins").group_by(pair=PAIR).agg(connections=c("key").n_unique())
+    is_new_key = c("key").ne_missing(c("key").shift())
+    connections = records.lazy().filter(is_new_key).group_by(pair=PAIR).agg(connections=pl.len())
     # An idle session sends keep-alives, and its last packets may come long after its data.
     is_fragment = (c("a_packets") + c("b_packets") < _PACKETS_OF_A_WHOLE_CONNECTION) & c("spoke").cum_max().over("key")
     is_held = (

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-import numpy as np
-
 from flowwarden.errors import FlowwardenError, InaccessibleError
 from flowwarden.readers.sources import ZIP_MAGIC, Source, archive_members, glimpse, opened
 
@@ -111,6 +109,8 @@ def _compare(first: Source, second: Source) -> tuple[bool, bool]:
 
 
 def _common_bytes(one: bytes, other: bytes) -> int:
+    import numpy as np
+
     size = min(len(one), len(other))
     differing = np.flatnonzero(np.frombuffer(one, np.uint8, size) != np.frombuffer(other, np.uint8, size))
     return int(differing[0]) if len(differing) else size
