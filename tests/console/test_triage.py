@@ -124,6 +124,16 @@ def test_a_dismissed_finding_comes_back_when_it_spreads(console):
     assert [one["verdict"] for one in console.findings()] == [None]
 
 
+def test_a_dismissed_finding_comes_back_at_ten_times_the_pace_but_not_with_more_of_the_same(console):
+    slow = t.guessing(sessions=200, gap_s=70)
+    console.detect(slow[:9])
+    console.review(console.of(GUESSER), verdict="dismissed")
+    console.detect(slow)
+    assert console.findings() == []
+    console.detect(slow + t.guessing(sessions=3000, gap_s=0.2))
+    assert len(console.findings()) == 1
+
+
 def test_an_old_page_cannot_hide_what_has_become_worse(console):
     console.detect(GUESSES + LOGIN)
     finding = console.of(GUESSER)

@@ -45,6 +45,8 @@ FRIENDS = {
     "the same, from an older client": (sessions(sent=2241, received=3041, turns=16), None),
     "the same, to a server with one host key": (sessions(sent=1961, received=2233, turns=16), None),
     "the same, to Dropbear": (sessions(sent=1817, received=1302, turns=15), "low"),
+    "the same, 70 times a minute": (sessions(140, 0.85, sent=1817, received=1302, turns=15), "low"),
+    "Paramiko to Dropbear": (sessions(25, 60, sent=1592, received=1386, turns=13, duration_s=6), "low"),
     "the same, without packet counts to tell": (sessions(sent=3000, received=3000), "low"),
     "a slow command": (sessions(gap_s=30, sent=2241, received=2505, turns=16, duration_s=20), None),
     "a job that sometimes copies a file": (
@@ -53,6 +55,13 @@ FRIENDS = {
     "ssh-keyscan over many hosts": (key_scan(HOSTS), None),
     "ssh-keyscan twice": (key_scan([SERVER]) + key_scan([SERVER], 4 * 3600), None),
     "ssh-keyscan every hour": ([one for hour in range(24) for one in key_scan(HOSTS[:3], hour * 3600)], "low"),
+    "ssh-keyscan in each of a day's builds": (sessions(60, 70, sent=2289, received=2425, turns=5, duration_s=59), None),
+    "the same from an older client": ([one for n in range(30) for one in key_scan([SERVER], 61 * n**1.5)], "medium"),
+    "a TCP check every second": (sessions(3600, 1, sent=0, received=0), "medium"),
+    "RDP's certificates": ([Connection(n, OUTSIDER, host, 3389, sent=680, received=1500) for n, host in enumerate(HOSTS)], "medium"),
+    "a few hosts that refuse pssh's key": (
+        [Connection(n, OUTSIDER, host, 22, **(REFUSAL if n else UPTIME)) for host in HOSTS for n in range(2)], "low"),
+    "a newsletter": (sessions(800, 0.15, 587, sent=2500, received=4500), "medium"),
     "check_ssh": (sessions(300, 60, sent=25, received=1177), None),
     "an SFTP poller": (by_the_clock(22, sent=3837, received=4589, turns=20), None),
     "a monitor that logs in and leaves": (by_the_clock(22, sent=1400, received=1913, turns=8), "medium"),
@@ -66,7 +75,7 @@ FRIENDS = {
     "someone mending a key": (sessions(12, 40, **REFUSAL), "medium"),
     "20 IMAP clients": (sessions(400, 3, 993, sent=900, received=5000), "medium"),
     "31 PostgreSQL connections in a minute": (sessions(31, 1, 5432, sent=400, received=900), "medium"),
-    "an application without a connection pool": (queries(2000, 0.05, 5432), "medium"),
+    "an application without a connection pool": (queries(2400, 0.025, 5432), "medium"),
     "25 mails": (sessions(25, 1, 587, sent=2500, received=4500), "medium"),
 }  # fmt: skip
 GUESSERS = {
@@ -77,8 +86,15 @@ GUESSERS = {
     "a server with an RSA key": sessions(30, 8, sent=1250, received=2364, turns=10, duration_s=4),
     "one password for each host": [Connection(3 * n, OUTSIDER, host, 22, **REFUSAL) for n, host in enumerate(HOSTS)],
     "RDP": sessions(30, 20, 3389, sent=1400, received=1900),
-    "Telnet, twice a second": sessions(240, 0.5, 23, sent=60, received=150),
-    "MySQL, ten times a second": sessions(1200, 0.1, 3306, sent=110, received=170),
+    "OpenSSH, three passwords a session": sessions(30, 12, sent=3400, received=2900, turns=15, duration_s=9),
+    "a loop that sleeps 30 seconds": [Connection(33 * n, OUTSIDER, SERVER, 22, **REFUSAL) for n in range(40)],
+    "a known client, five times a second": [
+        Connection(0, OUTSIDER, HOSTS[0], 22, **UPTIME),
+        *sessions(600, 0.2, **REFUSAL),
+    ],
+    "and then it logs in, again and again": [*sessions(30, 5, **REFUSAL), *later(sessions(40, **UPTIME), 600)],
+    "Telnet, four times a second": sessions(480, 0.25, 23, sent=60, received=150),
+    "MySQL, 40 times a second": sessions(2400, 0.025, 3306, sent=110, received=170),
     "and then it logs in": [*sessions(30, 5, **REFUSAL), Connection(800, OUTSIDER, SERVER, 22, **UPTIME)],
 }
 FORMS = [renderers.zeek, renderers.aws, renderers.capture]

@@ -8,7 +8,7 @@ import pytest
 from flowwarden.config import Config, load_config
 from flowwarden.engines.reloading import ResponseFile
 from tests.support import traffic
-from tests.support.processes import eventually, note, watching
+from tests.support.processes import eventually, note, stored, watching
 from tests.support.renderers import zeek
 from tests.support.traffic import SERVER, Connection, ending_now, guessing
 
@@ -83,14 +83,17 @@ def test_stated_networks_outlast_runs_that_assume_or_state_others(site, command)
     for options in [(), ("--local", "192.0.2.0/24")]:
         assert command("detect", site.write(traffic.scan()), "--state", site.state, *options).status == 0
         assert "our own hosts" in site.blocks("add", "198.51.100.4").err
-    assert site.watch(ending_now(guessing("198.51.100.4"))) == set()
+    assert site.watch(ending_now(guessing("198.51.100.4", "192.0.2.77", sessions=90))) == set()
+    assert [one.severity for one in stored(site.state) if one.kind == "brute_force"] == ["high"]
 
 
 def test_the_allowlist_outlasts_runs_without_it(site):
     site.config.write_text(f"[response]\nallow = ['{GUESSER}']")
     site.watch(traffic.browsing(), "--config", site.config)
-    site.config.write_text("")
-    assert site.watch(ending_now(guessing())) == site.watch([], "--config", site.config) == set()
+    assert site.watch(ending_now(guessing())) == set()
+    for text in ("", "[response]\n", "[response]\nblock_minutes = 5"):
+        site.config.write_text(text)
+        assert site.watch([], "--config", site.config) == set()
     site.config.write_text("[response]\nallow = []")
     assert site.watch([], "--config", site.config) == {GUESSER}
 

@@ -29,7 +29,7 @@ def test_a_guesser_is_cut_off_and_the_block_outlives_a_flush_but_not_its_time(ne
         guarded(network, tmp_path, "block_minutes = 0.3") as watch,
         running(*network.hold(GUESSER), until="ready", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as held,
     ):
-        assert network.connect(GUESSER, times=130) >= 60
+        assert network.connect(GUESSER, times=250) >= 120
         (finding,) = eventually(lambda: stored(tmp_path / "state"), within_s=5)
         assert (finding.kind, finding.source) == ("brute_force", GUESSER)
         eventually(lambda: is_in_ruleset(network, GUESSER), within_s=5)
@@ -46,7 +46,7 @@ def test_a_guesser_is_cut_off_and_the_block_outlives_a_flush_but_not_its_time(ne
 
 def test_allowing_an_address_lifts_its_block_at_once(network, tmp_path):
     with guarded(network, tmp_path):
-        network.connect(GUESSER6, SERVER6, times=130)
+        network.connect(GUESSER6, SERVER6, times=250)
         eventually(lambda: is_in_ruleset(network, GUESSER6))
         assert network.connect(GUESSER6, SERVER6) == 0
         (tmp_path / "config.toml").write_text(f"[response]\nallow = ['{GUESSER6}']")

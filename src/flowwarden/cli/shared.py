@@ -118,10 +118,10 @@ def finish_watch(tally: "Tally", state: Path) -> None:
     from flowwarden.state.database import State
 
     with State(state) as database:
-        total = Tally.of(database.note("counts", {}))
+        total, problems = Tally.of(database.note("counts", {})), database.note("sensor", {}).get("problems")
     if total.has_nothing_to_judge:
         tell(without_findings(set(), total).rstrip())
     if total.is_not_flows:
         finish(total)
-    if tally.incomplete:
+    if tally.incomplete or problems:
         raise typer.Exit(PARTLY_READ)

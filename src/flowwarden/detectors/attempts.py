@@ -13,8 +13,8 @@ from flowwarden.flows.schema import TCP
 SERVICE = ["src_ip", "dst_ip", "dst_port"]
 # ssh-keyscan opens a connection for each type of host key, all at once. That is one visit.
 _VISIT_SESSIONS, _VISIT_SECONDS = 6, 2
-# Cron and monitors keep to the clock, while a guesser's pace drifts with the server's delays.
-_SHORTEST_SCHEDULE_S, _SCHEDULE_SLACK_S, _SCHEDULE_SLACK_SHARE, _ON_SCHEDULE_SHARE, _FEWEST_GAPS = 30, 1, 0.002, 0.9, 5
+# Cron and monitors keep to whole minutes, while a guesser's pace drifts with the server's delays.
+_SCHEDULE_STEP_S, _SCHEDULE_SLACK_S, _SCHEDULE_SLACK_SHARE, _ON_SCHEDULE_SHARE, _FEWEST_GAPS = 60, 1, 0.002, 0.9, 5
 _LARGEST_REFUSAL_BYTES = 7500
 
 _port, _is_tcp = pl.col("dst_port"), pl.col("protocol") == TCP
@@ -27,18 +27,25 @@ def as_visits(sessions: pl.Expr) -> pl.Expr:
     return pl.when(_is_visit).then(sessions.clip(upper_bound=pl.col(SECONDS).bitwise_count_ones())).otherwise(sessions)
 
 
+def as_lone_sessions(sessions: pl.Expr) -> pl.Expr:
+    """None of a visit that opens several connections at once."""
+    is_burst = _is_visit & (pl.col("connections") > pl.col(SECONDS).bitwise_count_ones())
+    return pl.when(is_burst).then(0).otherwise(sessions)
+
+
 def with_logged_outcomes(rows: pl.DataFrame) -> pl.DataFrame:
     """What a sensor logged of a login overrules what the session's sizes suggest."""
-    refused, accepted = pl.col("logged_refusals"), pl.col("logged_logins")
+    accepted = pl.col("logged_logins")
     # The sensor infers the outcome too, so a session far larger than any refusal stays a login.
-    is_small = pl.col("largest_reply_bytes") <= _LARGEST_REFUSAL_BYTES
+    refused = pl.when(pl.col("largest_reply_bytes") <= _LARGEST_REFUSAL_BYTES).then("logged_refusals").otherwise(0)
 
     def less(name: str, logged: pl.Expr) -> pl.Expr:
         return pl.col(name) - pl.min_horizontal(name, logged)
 
     return rows.with_columns(
+        logged_refusals=refused,
         login_refusals=pl.max_horizontal(less("login_refusals", accepted), refused),
-        logins=pl.max_horizontal(less("logins", pl.when(is_small).then(refused).otherwise(0)), "working", accepted),
+        logins=pl.max_horizontal(less("logins", refused), "working", accepted),
         key_exchanges=less("key_exchanges", refused + accepted),
         short=less("short", refused + accepted),
         # An outcome is seen only after a key exchange, which a forged address cannot make.
@@ -74,5 +81,7 @@ def with_schedules(rows: pl.DataFrame) -> pl.DataFrame:
     services = visits.group_by(INCIDENT).agg(
         service=hash_of(SERVICE).first(), whole_seconds=(first_us % 10**6 == 0).all()
     )
-    scheduled = services.join(timing, on=INCIDENT).filter(pl.col("period_s") >= _SHORTEST_SCHEDULE_S, ~at_log_window)
+    scheduled = services.join(timing, on=INCIDENT).filter(
+        pl.col("period_s").round() % _SCHEDULE_STEP_S == 0, ~at_log_window
+    )
     return rows.with_columns(is_scheduled=_is_visit & hash_of(SERVICE).is_in(scheduled["service"].implode()))

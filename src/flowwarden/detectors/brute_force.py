@@ -11,6 +11,7 @@ import polars as pl
 
 from flowwarden.detectors.attempts import (
     SERVICE,
+    as_lone_sessions,
     as_visits,
     is_login,
     takes_accounts,
@@ -71,28 +72,30 @@ class BruteForce(Detector):
     # To block: refused logins. People who are mending a key or a password make a dozen.
     blocking_refusals: Limits = Limits(day=20)
     # Or short sessions with one host's SSH, RDP, VNC or Telnet, whatever their outcome.
-    blocking_sessions: Limits = Limits(minute=60, hour=1000)
+    blocking_sessions: Limits = Limits(minute=120, hour=3000)
     # Or short sessions, all of one size, with one host's mail, database, FTP or WinRM.
-    blocking_account_sessions: Limits = Limits(minute=300, hour=5000)
+    blocking_account_sessions: Limits = Limits(minute=1000)
 
     def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
         sessions = with_logged_outcomes(contacts.filter(is_login | (takes_accounts & ~_inside)))
         sessions = with_transfers(sessions.filter(_suspects + _logins > 0), contacts)
         if (rows := self._guessing(sessions)).is_empty():
             return
-        rows = with_schedules(self._with_logins(rows, sessions))
-        grounds = self._grounds(rows.filter(~pl.col("is_known"), ~pl.col("is_scheduled")))
+        if (rows := self._mostly_guesses(self._with_logins(rows, sessions))).is_empty():
+            return
+        grounds = self._grounds(rows := with_schedules(rows))
         totals = {
             "suspects": _suspects.sum(),
             "refusals": _refusals.sum(),
             "undecided_ssh": _short.filter(_is_ssh).sum(),
             "scheduled": _suspects.filter("is_scheduled").sum(),
         }
-        for incident in describe(rows, _KEYS, is_known=pl.first("is_known"), entered=pl.col("entered").any(), **totals):
+        flags = {name: pl.col(name).any() for name in ("is_known", "is_mostly_logins", "entered")}
+        for incident in describe(rows, _KEYS, **flags, **totals):
             yield _finding(incident, grounds.get(incident[INCIDENT], []))
 
     def _guessing(self, sessions: pl.DataFrame) -> pl.DataFrame:
-        """The numbered contacts of the sources that guess."""
+        """The numbered contacts of the sources that reach a bar."""
         sessions, outside = sessions.with_row_index("session"), is_login & ~_inside
         bars = [
             (_KEYS, _attempts, self.sessions, outside),
@@ -110,17 +113,23 @@ class BruteForce(Detector):
         found = [*(over_limits(sessions, *bar) for bar in bars), *(over_limits(mixed, *bar) for bar in host_bars)]
         if (rows := combined(found)).is_empty():
             return rows
-        rows = numbered(rows.filter(pl.col("session").is_first_distinct()), _KEYS)
-        share = _suspects.sum() / (_suspects + _logins).sum()
+        return numbered(rows.filter(pl.col("session").is_first_distinct()), _KEYS)
+
+    def _mostly_guesses(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """However much a guesser does once it is in, its guesses came first. Many refusals among logins are kept too."""
+        failures = _refusals + pl.col("key_exchanges")
+        failed_first = failures.filter(pl.col("minute") < pl.col("first_login_minute")).sum() >= _fewest(self.sessions)
+        are_guesses = (_suspects.sum() / (_suspects + _logins).sum() >= self.short_share) | failed_first
         verdicts = rows.group_by(INCIDENT, maintain_order=True).agg(
-            guesses=(share >= self.short_share) & varied_source_ports()
+            is_mostly_logins=~are_guesses,
+            is_kept=(are_guesses | (_refusals.sum() >= _fewest(self.blocking_refusals))) & varied_source_ports(),
         )
-        return rows.filter(verdicts["guesses"].gather(rows[INCIDENT] - 1))
+        return rows.hstack(verdicts.drop(INCIDENT)[rows[INCIDENT] - 1]).filter("is_kept")
 
     def _with_logins(self, rows: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
         """A source that logged in before its guessing was under way `is_known`. One that does so later has `entered`."""
         minute = pl.col("minute")
-        is_under_way = _suspects.cum_sum().over(INCIDENT) >= min(self.sessions.by_span().values(), default=1)
+        is_under_way = _suspects.cum_sum().over(INCIDENT) >= _fewest(self.sessions)
         under_way_minute = pl.when(is_under_way).then(minute).min().over(INCIDENT)
         first_logins = sessions.filter(_logins > 0).group_by(_KEYS).agg(first_login_minute=minute.min())
         # Elsewhere than in SSH, a session that is merely not short may still be a refusal.
@@ -133,27 +142,37 @@ class BruteForce(Detector):
 
     def _grounds(self, rows: pl.DataFrame) -> dict[int, list[Grounds]]:
         """One real session must not let forged ones make up the rest, so none counts without its handshake."""
-        key_exchanges, service = as_visits(pl.col("key_exchanges")), hash_of(SERVICE)
-        fewest = min(self.blocking_refusals.by_span().values(), default=1)
-        repeated = pl.when(key_exchanges.sum().over(service) >= fewest).then(key_exchanges).otherwise(0)
+        is_client, service = pl.col("is_known") | pl.col("is_mostly_logins"), hash_of(SERVICE)
+        key_exchanges = as_lone_sessions(pl.col("key_exchanges"))
+        is_repeated = key_exchanges.sum().over(service) >= _fewest(self.blocking_refusals)
+        inferred = as_visits(_refusals) + pl.when(is_repeated).then(key_exchanges).otherwise(0)
+        # A job may be taken for a guesser by its sizes, but not by a logged outcome.
+        refused = pl.when("is_scheduled").then("logged_refusals").otherwise(inferred)
         is_for_people = pl.col("is_ssh") | _port.is_in(ports_of("SSH", "RDP", "VNC", "Telnet"))
+        any_attempt = pl.when(is_client).then(_refusals).otherwise(_suspects - pl.col("empty"))
         are_alike = pl.col("largest_reply_bytes") * pl.col("flows") <= _ALIKE_FACTOR * pl.col("received_bytes")
-        volumes = [*self.blocking_sessions.by_span().values(), *self.blocking_account_sessions.by_span().values()]
-        busy = reaching(rows, service, _suspects, min(volumes, default=1)).with_columns(
-            load=_suspects.sum().over(service)
-        )
+        busy = reaching(rows, service, _suspects, _fewest(self.blocking_sessions, self.blocking_account_sessions))
         busiest_host = pl.col("dst_ip").sort_by("load", "dst_ip").last().over(INCIDENT)
-        volume = busy.filter(pl.col("dst_ip") == busiest_host)
+        volume = busy.with_columns(load=_suspects.sum().over(service)).filter(pl.col("dst_ip") == busiest_host)
         bars = [
-            (rows, as_visits(_refusals) + repeated, self.blocking_refusals, "refused logins"),
-            (volume.filter(is_for_people), _suspects, self.blocking_sessions, "short sessions"),
-            (volume.filter(~is_for_people, are_alike), _short, self.blocking_account_sessions, "short sessions"),
+            (rows.filter(~is_client), refused, self.blocking_refusals, "refused logins"),
+            (volume.filter(is_for_people), any_attempt, self.blocking_sessions, "short sessions"),
+            (
+                volume.filter(~is_for_people, ~is_client, are_alike),
+                _short,
+                self.blocking_account_sessions,
+                "short sessions",
+            ),
         ]
         found: dict[int, list[Grounds]] = {}
         for chosen, count, limits, what in bars:
             for incident, grounds in grounds_in(chosen, pl.min_horizontal(count, "handshakes"), limits, what).items():
                 found.setdefault(incident, []).extend(grounds)
         return found
+
+
+def _fewest(*limits: Limits) -> int:
+    return min((limit for one in limits for limit in one.by_span().values()), default=1)
 
 
 def _finding(incident: Incident, grounds: list[Grounds]) -> Finding:
@@ -163,7 +182,7 @@ def _finding(incident: Incident, grounds: list[Grounds]) -> Finding:
         f"{incident.source} made {counted(sessions, 'short session')} with {service_name(incident['port'])} "
         f"on {incident.target} in {incident.lasted}, as password guessing does"
     )
-    entered = incident["entered"] and not doubt
+    entered = incident["entered"] and not (doubt or incident["is_mostly_logins"])
     if entered:
         severity = severity.shifted(1)
         summary += ", and then held a working session: it may have logged in"
@@ -175,7 +194,8 @@ def _finding(incident: Incident, grounds: list[Grounds]) -> Finding:
         incident.against_limits("short sessions"),
         possible_login=entered,
         refused_logins=incident["refusals"],
-        logged_in_before=incident["is_known"],
+        logged_in_before=incident["is_known"] or incident["is_mostly_logins"],
+        on_schedule=2 * incident["scheduled"] > sessions,
         grounds=[vars(one) for one in grounds],
     )
 
@@ -183,6 +203,8 @@ def _finding(incident: Incident, grounds: list[Grounds]) -> Finding:
 def _doubt(incident: Incident) -> str:
     """Why an ordinary client is the likelier cause, if it is."""
     half = incident["suspects"] / 2
+    if incident["is_mostly_logins"]:
+        return "many of its other sessions logged in"
     if incident["refusals"] >= half:
         return ""
     if incident["is_known"]:

@@ -24,20 +24,22 @@ _ELLIPTIC_BYTES = 2150
 _RSA_HOST_KEY_BYTES = 2600
 _POST_QUANTUM_BYTES = 3200
 _ANY_EXCHANGE_BYTES = 3700
-# A client's list of algorithms is longer than the first, and with a post-quantum key it sends more than the second.
-_ALGORITHM_LIST_BYTES, _POST_QUANTUM_SENT_BYTES = 200, 2300
+# Dropbear and other compact servers send less than this, even in a login.
+_LEAST_OPENSSH_BYTES = 1600
+# By the client's payload: the least with a list of algorithms, with a post-quantum key, and with OpenSSH's and a password.
+_ALGORITHM_LIST_BYTES, _POST_QUANTUM_SENT_BYTES, _POST_QUANTUM_PASSWORD_BYTES = 200, 2200, 2900
 # Packets of both sides: the fewest in which a password can be tried, and the most without a channel.
-_PASSWORD_PACKETS, _NO_CHANNEL_PACKETS = 20, 32
-# A post-quantum key needs a second segment each way.
-_POST_QUANTUM_PACKETS = _NO_CHANNEL_PACKETS + 2
+_PASSWORD_PACKETS, _NO_CHANNEL_PACKETS, _COMPACT_NO_CHANNEL_PACKETS = 20, 32, 25
+# A post-quantum key needs a second segment each way, and OpenSSH asks for a password three times.
+_POST_QUANTUM_PACKETS, _THREE_PASSWORDS_PACKETS = 34, 38
 # Servers delay each refusal by about two seconds, so that several take longer than a login does.
 _ONE_REFUSAL_S, _SEVERAL_REFUSALS_S = 1, 5
 # The least that the usual clients send to log in and run a command, and the time that a script needs for it.
 _LOGIN_SENT_BYTES, _PROMPT_LOGIN_S = 1600, 60
 
 # A desktop takes far more than a short session to draw. The client must still have got as far as its credentials:
-# past TLS for RDP, and past the version and the choice of method to the 16-byte response for VNC.
-_CREDENTIALS_SENT_BYTES = {"RDP": 500, "VNC": 28}
+# for RDP through TLS and NTLM, and for VNC through the version and the choice of method to the 16-byte response.
+_CREDENTIALS_SENT_BYTES = {"RDP": 1100, "VNC": 28}
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ class Session:
             (self.sent + self.received == 0, "empty"),
             (said_nothing & (self.received <= _GREETING_BYTES), "greeted"),
             (self.sent == 0, None),
+            (is_ssh & self._fits_key_scan(), "greeted"),
             (ssh_refusal & (self.packets < _PASSWORD_PACKETS), "key_exchanges"),
             (ssh_refusal | (desktop_refusal & self.is_small & is_over), "login_refusals"),
             (pl.when(is_ssh).then(self._fits_ssh_login()).otherwise(~self.is_small), "logins"),
@@ -91,15 +94,28 @@ class Session:
             verdict = pl.when(condition).then(pl.lit(name, VERDICTS)).otherwise(verdict)
         return verdict
 
+    def _fits_key_scan(self) -> pl.Expr:
+        """A post-quantum exchange and no more. After an elliptic one, the sizes do not tell a scan from a refusal."""
+        has_only_keys = self.sent.is_between(_POST_QUANTUM_SENT_BYTES, _POST_QUANTUM_PASSWORD_BYTES, closed="left")
+        return has_only_keys & (self.received <= _POST_QUANTUM_BYTES) & (self.packets < _PASSWORD_PACKETS)
+
     def _fits_ssh_refusal(self) -> pl.Expr:
-        no_channel = (self.packets <= _NO_CHANNEL_PACKETS).fill_null(True)
-        elliptic = (self.received <= _ELLIPTIC_BYTES) & (no_channel | (self.duration_s >= _SEVERAL_REFUSALS_S))
-        rsa = (self.received <= _RSA_HOST_KEY_BYTES) & no_channel & (self.duration_s >= _ONE_REFUSAL_S)
+        is_compact, is_slow = self.received < _LEAST_OPENSSH_BYTES, self.duration_s >= _SEVERAL_REFUSALS_S
+        most_packets = pl.when(is_compact).then(_COMPACT_NO_CHANNEL_PACKETS).otherwise(_NO_CHANNEL_PACKETS)
+        no_channel = (self.packets <= most_packets).fill_null(True)
+        # A server that makes the client wait acknowledges each attempt before it answers, and so sends more packets.
+        made_to_wait = is_slow & (self.received_packets > self.sent_packets + 1).fill_null(False)
+        elliptic = (self.received <= _ELLIPTIC_BYTES) & (no_channel | (is_slow & ~is_compact))
+        rsa = (self.received <= _RSA_HOST_KEY_BYTES) & (
+            (no_channel & (self.duration_s >= _ONE_REFUSAL_S)) | made_to_wait
+        )
         # These sizes are also those of a login after an elliptic exchange, so the packets must be known and fit.
+        has_password = self.sent >= _POST_QUANTUM_PASSWORD_BYTES
+        most_packets = pl.when(has_password).then(_THREE_PASSWORDS_PACKETS).otherwise(_POST_QUANTUM_PACKETS)
         post_quantum = (
             (self.sent >= _POST_QUANTUM_SENT_BYTES)
             & (self.received <= _POST_QUANTUM_BYTES)
-            & self.packets.is_between(_PASSWORD_PACKETS, _POST_QUANTUM_PACKETS).fill_null(False)
+            & self.packets.is_between(_PASSWORD_PACKETS, most_packets).fill_null(False)
         )
         return (self.received >= _ALGORITHM_LIST_BYTES) & (elliptic | rsa | post_quantum)
 

@@ -22,7 +22,7 @@ at_log_window = pl.col("whole_seconds") & pl.any_horizontal(
 
 def start_seconds(rows: pl.DataFrame) -> pl.DataFrame:
     """A row for each second in which an incident began a connection, with its `place` among those of its row."""
-    bits, parts = pl.col(SECONDS), []
+    bits, parts = pl.col(SECONDS), list[pl.DataFrame]()
     second = pl.col("minute").cast(pl.Int64) * 60 + bits.bitwise_trailing_zeros()
     while True:
         rows = rows.filter(bits > 0)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flowwarden.config import Config
-from flowwarden.engines.remembered import remember_networks, remember_response
+from flowwarden.engines.remembered import remember_networks, remember_response, response_for
 from flowwarden.errors import UnsentAlertsWarning
 from flowwarden.flows.tally import Tally
 from flowwarden.outputs.courier import finish_delivery, post_news, start_delivery
@@ -40,7 +40,7 @@ def record(
             state.set_note("sensor", sensor_note("batch", result.tally, result.local.description) | problems)
             remember_networks(state, "detect", result.local)
             if config.states_response:
-                remember_response(state, config.response, config)
+                remember_response(state, response_for(state, config), config)
         return replace(result, unsent=finish_delivery(state, destinations))
 
 

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 from flowwarden.config import Config, load_config
+from flowwarden.engines.remembered import with_allowlist_kept
 from flowwarden.errors import FlowwardenError
 from flowwarden.files import read_text
 from flowwarden.response.settings import Response
@@ -43,9 +44,5 @@ class ResponseFile:
         if now_s - self._seen_s < _SETTLED_S:
             self.settings = replace(self.settings, allow=allowed)
             return
-        self.settings, self._applied = config.response, text
         _log.info("Read [response] from the configuration again.")
-        # A file that was cut off at a line's end is sound TOML.
-        if allowed and "allow" not in (config.response_keys or ()):
-            self.settings = replace(self.settings, allow=allowed)
-            _log.info("It has no allowlist, so the earlier one is kept. To empty that, write allow = [].")
+        self.settings, self._applied = with_allowlist_kept(config, allowed), text

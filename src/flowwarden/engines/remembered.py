@@ -1,5 +1,6 @@
 """The blocking settings that a state folder remembers, so that a run which omits them endangers nobody."""
 
+import logging
 from contextlib import suppress
 from dataclasses import asdict, replace
 
@@ -12,6 +13,7 @@ from flowwarden.response.settings import Response
 from flowwarden.state.database import State
 
 _ASSUMED = "assumed"
+_log = logging.getLogger("flowwarden")
 
 
 def remember_networks(state: State, command: str, local: LocalNetworks) -> None:
@@ -20,6 +22,10 @@ def remember_networks(state: State, command: str, local: LocalNetworks) -> None:
     changed = {command: local.networks, _ASSUMED: []} if local.is_stated else {_ASSUMED: local.networks}
     if known | changed != known:
         state.set_note("networks", known | changed)
+
+
+def stated_networks(state: State, command: str) -> list[str]:
+    return state.note("networks", {}).get(command, [])
 
 
 def own_networks(state: State, config: Config) -> list[str]:
@@ -34,11 +40,19 @@ def remember_response(state: State, settings: Response, config: Config) -> None:
 
 def response_for(state: State, config: Config) -> Response:
     """The configuration's `[response]`. Without one: the defaults, but the remembered allowlist and firewalls."""
-    if config.states_response:
-        return config.response
     known = _remembered_response(state)
+    if config.states_response:
+        return with_allowlist_kept(config, known.allow)
     enforcers = {name: value for name, value in vars(known).items() if isinstance(value, Enforcer)}
     return Response(allow=known.allow, **enforcers)  # type: ignore[arg-type]
+
+
+def with_allowlist_kept(config: Config, allowed: list[str]) -> Response:
+    """A file that was cut off at a line's end is sound TOML, so only `allow = []` empties the allowlist."""
+    if not allowed or config.response.allow or config.path is None or "allow" in (config.response_keys or ()):
+        return config.response
+    _log.info(f"{config.path} has no allowlist, so the earlier one is kept. To empty that, write allow = [].")
+    return replace(config.response, allow=allowed)
 
 
 def _remembered_response(state: State) -> Response:

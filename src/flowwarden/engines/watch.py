@@ -81,6 +81,7 @@ def watch(
     with ExitStack() as stack:
         database = stack.enter_context(State(state, create=True))
         stack.enter_context(database.lock("watch", "another watch is running on this state"))
+        settings = replace(settings, local=settings.local or remembered.stated_networks(database, "watch"))
         response = remembered.response_for(database, settings)
         if enforce:
             response.enforcer(enforce).prepare()

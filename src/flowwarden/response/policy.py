@@ -54,6 +54,8 @@ def lack_of_grounds(finding: Finding) -> str | None:
         return None
     if finding.evidence.get("logged_in_before"):
         return "it had logged in before, as an ordinary client does"
+    if finding.evidence.get("on_schedule"):
+        return "it keeps to the clock, as a job with a stale password does"
     if not (handshakes := finding.evidence.get("handshakes", 0)):
         return "nothing shows that the address is the sender's own, so it could be forged"
     if finding.kind == "brute_force" and 2 * handshakes > finding.flows:

@@ -26,7 +26,8 @@ CREATE TABLE findings (
     decision TEXT, -- why the policy does not block for it
     stored_s REAL NOT NULL,
     updated_s REAL NOT NULL,
-    verdict_level INTEGER, -- its level when the verdict was given
+    verdict_level INTEGER, -- as it was when the verdict was given
+    verdict_flows_per_minute REAL, -- likewise
     sent_level INTEGER -- the highest at which it was news
 );
 CREATE INDEX findings_by_key ON findings (key);

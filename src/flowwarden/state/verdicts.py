@@ -5,8 +5,11 @@ from enum import StrEnum
 
 from flowwarden.findings.finding import Finding, iso_wall_time
 from flowwarden.state.database import State
+from flowwarden.state.finding_rows import as_finding
 
 _AUTOMATIC = "flowwarden"
+# More of the same is no worse. This many times the pace is.
+_FASTER_FACTOR = 10
 
 
 class Action(StrEnum):
@@ -24,7 +27,13 @@ def review(state: State, finding_id: str, action: Action, comment: str, actor: s
             row = _row(state, row["superseded_by"])
         if action != Action.COMMENT:
             verdict = None if action == Action.REOPEN else action
-            state.update("findings", row["id"], verdict=verdict, verdict_level=row["level"])
+            state.update(
+                "findings",
+                row["id"],
+                verdict=verdict,
+                verdict_level=row["level"],
+                verdict_flows_per_minute=_pace(as_finding(row, {})),
+            )
         if comment:
             state.update("findings", row["id"], comment=comment)
         if comment or action != Action.COMMENT:
@@ -48,8 +57,8 @@ def inherit(state: State, whole: Finding, part_id: str) -> None:
     else:
         is_taken = theirs["verdict"] == Action.DISMISS and not ours["verdict"] and not _worsening(theirs, whole)
     first, second = (theirs, ours) if is_taken else (ours, theirs)
-    comment = first["comment"] or second["comment"]
-    state.update("findings", whole.id, verdict=first["verdict"], verdict_level=first["verdict_level"], comment=comment)
+    verdict = {name: first[name] for name in ("verdict", "verdict_level", "verdict_flows_per_minute")}
+    state.update("findings", whole.id, comment=first["comment"] or second["comment"], **verdict)
 
 
 def history(state: State, finding_id: str) -> list[dict[str, str]]:
@@ -65,10 +74,17 @@ def history(state: State, finding_id: str) -> list[dict[str, str]]:
 def _worsening(dismissed: sqlite3.Row, finding: Finding) -> str | None:
     if finding.severity.level > dismissed["verdict_level"]:
         return f"It has become {finding.severity}"
+    if _pace(finding) >= _FASTER_FACTOR * dismissed["verdict_flows_per_minute"]:
+        return "Its pace has grown tenfold"
     for name in ("source", "target"):
         if dismissed[name] != getattr(finding, name):
             return f"It has spread to more {name}s"
     return None if dismissed["port"] == finding.port else "It has spread to more ports"
+
+
+def _pace(finding: Finding) -> float:
+    """Flows a minute."""
+    return max(finding.flows, 1) / max(finding.span_s / 60, 1)
 
 
 def _row(state: State, finding_id: str) -> sqlite3.Row:

@@ -1,9 +1,12 @@
 -- From format 1 to format 2.
 
 ALTER TABLE findings ADD COLUMN verdict_level INTEGER;
+ALTER TABLE findings ADD COLUMN verdict_flows_per_minute REAL;
 ALTER TABLE findings ADD COLUMN sent_level INTEGER;
 CREATE INDEX findings_by_whole ON findings (superseded_by) WHERE superseded_by IS NOT NULL;
-UPDATE findings SET verdict_level = level WHERE verdict IS NOT NULL;
+UPDATE findings SET verdict_level = level,
+    verdict_flows_per_minute = max(flows, 1) / max(coalesce(last_us - first_us, 0) / 60e6, 1.0)
+WHERE verdict IS NOT NULL;
 UPDATE findings SET sent_level = level WHERE NOT suppressed;
 UPDATE findings SET decision = NULL WHERE decision NOT LIKE 'Not blocked:%';
 
