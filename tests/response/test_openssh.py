@@ -2,7 +2,6 @@
 
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from threading import Thread
 
 from tests.support.namespaces import BYSTANDER, GUESSER, SERVER
 from tests.support.openssh import OpenSsh
@@ -25,10 +24,10 @@ def test_logins_are_left_alone_and_refused_passwords_are_blocked(network, progra
         network.run("client", "ip", "address", "add", f"{address}/24", "dev", "uplink")
     watch = [*FLOWWARDEN, "watch", "iface:outer", "--state", state, "--local", SERVER, "--enforce", "nftables"]
     with (
-        running(*network.inside("server", *ssh.server()), until="listening") as server,
+        running(*network.inside("server", *ssh.server())),
         running(*network.inside("server", *watch), until="Watching", stdout=subprocess.DEVNULL),
     ):
-        Thread(target=server.stderr.read, daemon=True).start()
+        eventually(ssh.is_listening)
         with ThreadPoolExecutor(5) as pool:
             older = pool.submit(sessions, "ssh", BYSTANDER, 30, OLDER)
             assert [*pool.map(sessions, friends.values(), friends), older.result()] == [30] * 5
@@ -36,5 +35,4 @@ def test_logins_are_left_alone_and_refused_passwords_are_blocked(network, progra
         assert sessions("password", GUESSER) >= 20
         eventually(lambda: GUESSER in network.run("server", "nft", "list", "ruleset").stdout)
         assert [sessions("ssh", address, 1) for address in (GUESSER, BYSTANDER, *friends)] == [0, 1, 1, 1, 1, 1]
-        server.kill()
     assert [(one.kind, one.source, one.severity) for one in stored(state)] == [("brute_force", GUESSER, "medium")]

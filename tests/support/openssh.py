@@ -22,10 +22,12 @@ class OpenSsh:
         (folder / "wrong").chmod(0o700)
 
     def server(self):
-        """It says "listening" on standard error, and logs each session there."""
-        run = f"exec {self._sshd} -D -e -f {self._folder}/sshd_config"
+        run = f"exec {self._sshd} -D -E {self._folder}/log -f {self._folder}/sshd_config"
         # ip netns exec gives the command a mount namespace of its own.
         return ["sh", "-c", f"mount -t tmpfs none /run && mkdir /run/sshd && {run}"]
+
+    def is_listening(self):
+        return (log := self._folder / "log").exists() and "listening" in log.read_text()
 
     def client(self, kind, source, target, times, *settings):
         """It prints a line for each session that succeeds, and for "password" one for each that is refused."""
