@@ -46,9 +46,10 @@ def essentials(content):
 
 
 @either_layout
-def test_a_packet_metered_on_its_way_in_and_out_counts_once(layout):
+@pytest.mark.parametrize("way_out", [1, 0])
+def test_a_packet_metered_on_its_way_in_and_out_counts_once(layout, way_out):
     entering, leaving = nfdump_records(CALLS), nfdump_records(traffic.later(CALLS, 0.003))
-    records = [*(one | {"direction": 0} for one in entering), *(one | {"direction": 1} for one in leaving)]
+    records = [*(one | {"direction": 0} for one in entering), *(one | {"direction": way_out} for one in leaving)]
     assert essentials(layout(records)) == essentials(zeek(CALLS))
 
 

@@ -4,6 +4,7 @@ Records have the common address, port and time columns, `packets` and `bytes`. W
 
 - `blocked`, `flags` (TCP), `label` and the cloud resource columns;
 - `observer`, which tells two sensors' copies apart where `interface_id` does not;
+- `cached`, if a record sums up an entry of a cache, so that an equal one of the same second is a second metering;
 - `own_ip`, the address of the logged side;
 - `opens`, if the sender opened the flow, and `continues`, if the record cannot be a flow's first;
 - `payload_bytes`; `outcome`, if the source has judged the record; `sampled`, if it covers only some of the packets;
@@ -115,6 +116,11 @@ def _without_repeats(records: pl.DataFrame) -> pl.DataFrame:
     if suspects.is_empty():
         return records
     doubtful = records.with_row_index().filter(conversation.is_in(suspects.implode()))
+    if "cached" in records.columns:
+        doubtful = doubtful.with_columns(
+            start=pl.when("cached").then(pl.col("start").dt.truncate("1s")).otherwise("start"),
+            end=pl.when("cached").then(None).otherwise("end"),
+        )
     repeats = doubtful.filter(~pl.struct(pl.exclude("index", *KEY)).is_first_distinct())["index"]
     return records.filter(~pl.int_range(pl.len(), dtype=pl.UInt32).is_in(repeats.implode()))
 

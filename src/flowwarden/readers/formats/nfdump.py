@@ -81,7 +81,8 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         reverse_bytes=pl.when(has_reverse).then(field("out_bytes")),
         flags=pl.when(~has_reverse).then(flags),
         continues=(field("proto") == TCP) & (flags & SYN == 0),
-        # A router may meter a packet on its way in, and again on its way out.
+        # A router may meter a packet on its way in, and again on its way out, and need not say which.
+        cached=True,
         observer=(field("ip4_router").hash() ^ field("direction").eq_missing("1").cast(pl.UInt64))
         .cast(pl.String)
         .cast(pl.Categorical),
