@@ -18,17 +18,23 @@ _PACKETS_OF_A_WHOLE_CONNECTION = 7
 _FEW_CONNECTIONS, _RETURNS_BEYOND_CHANCE = 300, 3
 # The same exchange, made again from a fixed port, varies in size by less than this factor.
 _SIZE_SPREAD_OF_A_REPEAT = 2
+# More half seconds than any time has.
+_TIME_RANGE = 2**36
 
 
 def number_conversations(records: pl.DataFrame) -> pl.DataFrame:
     """The records in order of key and time, with a rising `conversation` number."""
     start_s, end_s = pl.col("start").dt.epoch("s"), pl.col("end").dt.epoch("s")
-    # One sort on one number: the key's hash, then the time.
-    order = hash_of(KEY).cast(pl.Int128) * 2**40 + start_s.cast(pl.Int128)
+    # One sort on one number: the key's hash, and then the time in half seconds. Of the records of one second, those
+    # that continue a connection take the later half, so that an opening decides whatever order they came in.
+    half_seconds = 2 * start_s
+    if "continues" in records.columns:
+        half_seconds += pl.when("continues").then(1).otherwise(0)
+    order = hash_of(KEY).cast(pl.Int128) * _TIME_RANGE + half_seconds.cast(pl.Int128)
     ordered = records.rechunk()[records.select(order.arg_sort()).to_series()]
     new_key = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in KEY)
     # Each key gets its own stretch of one time line, so a single running maximum serves them all.
-    offset_s = pl.col("key").cast(pl.Int64) * 2**36
+    offset_s = pl.col("key").cast(pl.Int64) * _TIME_RANGE
     silence_s = pl.col("silence_s")
     gap_s = pl.lit(STITCH_GAP_S)
     if "continues" in records.columns:
