@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from flowwarden.detectors.coverage import LIMITS, limits_of, unsupported
+from flowwarden.detectors.coverage import limits_of, support
 from flowwarden.engines.analysis import Analysis
 from flowwarden.engines.batch import ConfigInput, Inputs, with_local
 from flowwarden.findings.finding import iso_time
@@ -58,13 +58,13 @@ def inspect(inputs: Inputs, *, local: Sequence[str] | None = None, config: Confi
     for batch in reader:
         analysis.add(batch)
         times += batch.frame.select(pl.min("start"), pl.max("end")).row(0)
-    known, every = [time for time in times if time], LIMITS["addresses"][0]
-    lacking = reader.tally.lacking | (set() if known else {"addresses"})
+    known = [time for time in times if time]
+    can_find = support(reader.tally.lacking | (set() if known else {"addresses"}))
     return Inspection(
         reader.tally,
         min(known, default=None),
         max(known, default=None),
         analysis.roles.local.description,
-        [name for name in every if name not in unsupported(lacking)],
-        [name for name in every if name in unsupported(lacking)],
+        [name for name in can_find if can_find[name]],
+        [name for name in can_find if not can_find[name]],
     )

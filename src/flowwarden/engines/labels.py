@@ -19,6 +19,7 @@ import polars as pl
 from flowwarden.errors import FlowwardenError
 from flowwarden.features.benign import says_benign
 from flowwarden.files import read_text
+from flowwarden.findings.kinds import KINDS
 from flowwarden.flows.addresses import network_range, parse_network
 from flowwarden.flows.labels import BENIGN, UNKNOWN_ATTACK
 from flowwarden.flows.rules import LabelRules, Rule
@@ -38,12 +39,6 @@ _KEYS = {spelling: key for key, spellings in _SPELLINGS.items() for spelling in 
 _CONDITIONS = ("address", "source", "target", "port", "start", "end")
 # Likenesses of two names, by difflib: enough if the value fits the column too, and enough alone.
 _SIMILAR, _NEARLY_SAME = 0.65, 0.9
-_FAMILIES = {
-    "port_scan": "probe", "host_sweep": "probe", "brute_force": "brute_force", "flood": "dos", "beacon": "botnet",
-    "exfiltration": "infiltration",
-}  # fmt: skip
-# At `low`, these are as often a healthy host's doing.
-_DOUBTFUL_KINDS = ("beacon", "exfiltration", "unusual_activity", "classified_attack")
 _EVERY_ADDRESS = (0, 2**128 - 1)
 _MOST_TITLE_LINES = 20
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
@@ -177,10 +172,11 @@ def _label_of_finding(finding: dict[str, str], label: str | None, evidence: Any)
     verdict = finding.get("verdict")
     if verdict == "dismissed":
         return BENIGN
-    if finding.get("severity") == "low" and finding["kind"] in _DOUBTFUL_KINDS and verdict != "confirmed":
+    kind = KINDS.get(finding["kind"])
+    if finding.get("severity") == "low" and kind and kind.is_doubtful_when_low and verdict != "confirmed":
         return None
     family = evidence.get("family") if isinstance(evidence, dict) else None
-    return label or family or _FAMILIES.get(finding["kind"], UNKNOWN_ATTACK)
+    return label or family or (kind and kind.family) or UNKNOWN_ATTACK
 
 
 def _times(texts: set[str], date_order: str | None) -> dict[str, datetime | None]:

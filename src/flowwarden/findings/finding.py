@@ -1,16 +1,11 @@
 """One incident, however many flows it spans."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
-KINDS = (
-    "port_scan", "host_sweep", "brute_force", "flood", "beacon", "exfiltration", "unusual_activity", "listed_address",
-    "classified_attack",
-)  # fmt: skip
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_US = 253_402_300_799 * 10**6  # of the year 9999
 
@@ -90,11 +85,6 @@ class Finding:
     def from_json(cls, fields: dict[str, Any]) -> "Finding":
         times = {name: fields[name] and datetime.fromisoformat(fields[name]) for name in ("first_seen", "last_seen")}
         return cls(**{**fields, **times, "severity": Severity(fields["severity"])})
-
-
-def check_kinds(kinds: Iterable[str]) -> None:
-    if unknown := set(kinds) - set(KINDS):
-        raise ValueError(f"no kind is called {min(unknown)!r}; choose from {', '.join(KINDS)}")
 
 
 def stable_id(*parts: object) -> str:

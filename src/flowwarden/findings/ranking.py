@@ -6,14 +6,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from flowwarden.findings.finding import Finding, Severity, stable_id
+from flowwarden.findings.kinds import KINDS
 
-# Two views of one activity are not two signs.
-_SAME_ACTIVITY = {"host_sweep": "port_scan"}
-# What a behaviour shows, a model usually sees again.
-_ECHOES = ("unusual_activity", "classified_attack")
 _PRESSING_WEIGHT = 1e9
-# In these, it is the target that one of our hosts should not be dealing with.
-SEEKS_A_TARGET = ("beacon", "exfiltration", "flood", "listed_address")
 
 
 def rank(findings: Iterable[Finding]) -> list[Finding]:
@@ -40,8 +35,9 @@ def _corroborated(findings: list[Finding]) -> list[Finding]:
 
     kinds: defaultdict[str | None, set[str]] = defaultdict(set)
     for finding in filter(counts, findings):
-        if finding.kind not in _ECHOES:
-            kinds[finding.source].add(_SAME_ACTIVITY.get(finding.kind, finding.kind))
+        # What a behaviour shows, a model usually sees again.
+        if not (kind := KINDS[finding.kind]).is_from_a_model:
+            kinds[finding.source].add(kind.same_activity_as or kind.name)
     return [
         replace(
             finding,
@@ -55,7 +51,7 @@ def _corroborated(findings: list[Finding]) -> list[Finding]:
 
 
 def campaign_of(finding: Finding) -> str:
-    target = finding.target if finding.kind in SEEKS_A_TARGET else None
+    target = finding.target if KINDS[finding.kind].seeks_a_target else None
     technique = finding.evidence.get("attack", {}).get("id", "").split(".")[0]
     aim = finding.evidence.get("family") or finding.evidence.get("departure")
     return _campaign_id(finding.kind, technique, aim, finding.evidence.get("direction"), target, finding.port)
@@ -71,6 +67,7 @@ def _with_campaigns(findings: list[Finding]) -> list[Finding]:
     for finding in findings:
         members[campaign_of(finding)].append(finding)
     for campaign, group in members.items():
-        for finding in group if any(one.source != group[0].source for one in group) else ():
-            finding.campaign = campaign
+        if any(one.source != group[0].source for one in group):
+            for finding in group:
+                finding.campaign = campaign
     return findings

@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from typing import ClassVar
 
-from flowwarden.findings.finding import Finding, Severity, check_kinds, iso_wall_time
+from flowwarden.findings.finding import Finding, Severity, iso_wall_time
+from flowwarden.findings.kinds import check_kinds
 from flowwarden.flows.addresses import network_range, parse_network, to_number
 
 _number_of = lru_cache(maxsize=4096)(to_number)

@@ -3,12 +3,12 @@
 from typing import Any
 
 from flowwarden.findings.finding import Finding, time_us_of
+from flowwarden.findings.kinds import KINDS, Analytic
 
 SCHEMA_VERSION = "1.8.0"
 _CATEGORY, _CLASS, _CREATE, _UPDATE, _NEW, _LOW = 2, 2004, 1, 2, 1, 2
 _DIRECTIONS = {"inbound": 1, "outbound": 2, "internal": 3}
-_RULE, _BEHAVIOURAL, _STATISTICAL, _LEARNING = 1, 2, 3, 4
-_ANALYTICS = {"listed_address": _RULE, "unusual_activity": _STATISTICAL, "classified_attack": _LEARNING}
+_ANALYTICS = {Analytic.RULE: 1, Analytic.BEHAVIOURAL: 2, Analytic.STATISTICAL: 3, Analytic.LEARNING: 4}
 
 
 def as_ocsf(finding: Finding, now_s: float, is_new: bool = True) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def as_ocsf(finding: Finding, now_s: float, is_new: bool = True) -> dict[str, An
             "types": [finding.kind],
             "first_seen_time": first_ms,
             "last_seen_time": last_ms,
-            "analytic": {"name": finding.kind, "type_id": _ANALYTICS.get(finding.kind, _BEHAVIOURAL)},
+            "analytic": {"name": finding.kind, "type_id": _ANALYTICS[KINDS[finding.kind].analytic]},
             "attacks": [{"technique": {"uid": technique["id"], "name": technique["name"]}}]
             if technique.get("id")
             else [],

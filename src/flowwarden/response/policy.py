@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from flowwarden.errors import FlowwardenError
 from flowwarden.findings.finding import Finding
 from flowwarden.findings.grounds import Grounds
-from flowwarden.findings.ranking import SEEKS_A_TARGET
+from flowwarden.findings.kinds import KINDS, Party
 from flowwarden.findings.wording import counted
 from flowwarden.flows.addresses import Network
 from flowwarden.response.protection import Protection
@@ -22,8 +22,8 @@ class RefusedError(FlowwardenError):
 
 def offender(finding: Finding) -> str | None:
     """The peer that one of our hosts should not be calling, or else whoever opened the connections."""
-    is_called = finding.evidence.get("direction") == "outbound" and finding.kind in SEEKS_A_TARGET
-    return finding.target if is_called and finding.kind != "flood" else finding.source
+    is_outbound = finding.evidence.get("direction") == "outbound"
+    return finding.target if is_outbound and KINDS[finding.kind].outbound_offender == Party.TARGET else finding.source
 
 
 def check_network(network: Network, protection: Protection) -> None:
@@ -38,9 +38,8 @@ def check_evidence(finding: Finding, settings: Response, cleared_s: float, serve
     if not (grounds := _grounds_of(finding)):
         raise RefusedError(lack_of_grounds(finding))
     met_s = [time_s for one in grounds for time_s in one.met_at_s(cleared_s)]
-    # Guessing can be proven anew by new guesses. For the other kinds, one more handshake says nothing new.
-    is_old_matter = finding.kind != "brute_force" and finding.first_seen and finding.first_seen.timestamp() <= cleared_s
-    if not met_s or is_old_matter:
+    was_cleared = finding.first_seen is not None and finding.first_seen.timestamp() <= cleared_s
+    if not met_s or (was_cleared and not KINDS[finding.kind].can_be_proven_anew):
         raise RefusedError("a person lifted its block, and the evidence since then is not enough by itself")
     if not (recent_s := [time_s for time_s in met_s if abs(now_s - time_s) <= 60 * settings.evidence_minutes]):
         raise RefusedError(f"the evidence is not of the last {settings.evidence_minutes:g} minutes")

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from flowwarden.errors import FlowwardenError
-from flowwarden.findings.finding import Severity, check_kinds
+from flowwarden.findings.finding import Severity
+from flowwarden.findings.kinds import check_kinds
 from flowwarden.flows.addresses import parse_network
 from flowwarden.response.enforcers.aws_nacl import AwsNacl
 from flowwarden.response.enforcers.aws_waf import AwsWaf

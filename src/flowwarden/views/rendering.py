@@ -8,7 +8,8 @@ import jinja2
 
 from flowwarden.detectors.coverage import ALWAYS, limits_of
 from flowwarden.findings import wording
-from flowwarden.findings.finding import KINDS, Severity
+from flowwarden.findings.finding import Severity
+from flowwarden.findings.kinds import KINDS
 from flowwarden.flows.schema import protocol_name
 from flowwarden.views.charts import when
 from flowwarden.views.listing import Query

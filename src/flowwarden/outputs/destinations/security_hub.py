@@ -10,20 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from flowwarden.aws import aws_client, aws_errors, error_code
 from flowwarden.findings.finding import Finding, iso_time
+from flowwarden.findings.kinds import KINDS
 from flowwarden.outputs.destinations.destination import Destination, RateLimitedError
 
 if TYPE_CHECKING:
     from flowwarden.state.findings import News
 
 _TITLE_LENGTH, _DESCRIPTION_LENGTH, _FIELD_LENGTH, _ID_LENGTH = 256, 1024, 2048, 512
-_TYPES = {
-    "port_scan": "TTPs/Discovery",
-    "host_sweep": "TTPs/Discovery",
-    "brute_force": "TTPs/Credential Access",
-    "flood": "Effects/Denial of Service",
-    "beacon": "TTPs/Command and Control",
-    "exfiltration": "Effects/Data Exfiltration",
-}
 # The type, its word in an ARN, and how AWS spells such an id. Other clouds' logs fill the same fields with names.
 _RESOURCE_TYPES = {
     "instance_id": ("AwsEc2Instance", "instance", "i-[0-9a-f]+"),
@@ -76,7 +69,7 @@ class SecurityHub(Destination):
         partition, account = self._partition_and_account
         provider = {
             "Severity": {"Label": finding.severity.upper()},
-            "Types": [_TYPES.get(finding.kind, "Unusual Behaviors/Network Flow")],
+            "Types": [KINDS[finding.kind].asff_type],
         }
         details = {name: getattr(finding, name) for name in ("source", "target", "port", "flows", "campaign")}
         details["measured"] = json.dumps(finding.evidence.get("measured", {}))
