@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -16,6 +15,7 @@ from flowwarden.detectors.detector import Detector, findings_in
 from flowwarden.detectors.roles import Roles
 from flowwarden.detectors.site import SiteSurvey
 from flowwarden.detectors.windows import Windows
+from flowwarden.engines.models import NO_MODELS, Models
 from flowwarden.findings.finding import Finding
 from flowwarden.findings.ranking import rank
 from flowwarden.findings.suppression import Suppressions
@@ -27,6 +27,7 @@ from flowwarden.flows.tally import Tally
 
 if TYPE_CHECKING:
     from flowwarden.baseline.model import Baseline
+    from flowwarden.detectors.classified import Classification
 
 
 @dataclass
@@ -62,7 +63,7 @@ class Analysis:
     """Add batches, then ask for the result. The summaries in between can be merged with those of other runs."""
 
     def __init__(
-        self, config: Config, models: Sequence[Any] = (), new_windows: Callable[[], Windows] = Windows
+        self, config: Config, models: Models = NO_MODELS, new_windows: Callable[[], Windows] = Windows
     ) -> None:
         self._config = config
         self._trusted_tunnels = AddressSet.of(config.tunnel_sources)
@@ -71,23 +72,21 @@ class Analysis:
         for detector in config.enabled_detectors():
             detector.prepare()
         self.windows = new_windows()
-        self.site, self._lock = SiteSurvey(), Lock()
-        self.baselines = [model for model in models if not hasattr(model, "classify")]
-        self.classifications = []
-        for model in models:
-            if hasattr(model, "classify"):
-                from flowwarden.detectors.classified import Classification
+        self.site = SiteSurvey()
+        self.baselines = models.baselines
+        self.classifications: list[Classification] = []
+        if models.classifiers:
+            from flowwarden.detectors import classified
 
-                self.classifications.append(Classification(model, self._trusted_tunnels, new_windows))
+            self.classifications = [
+                classified.Classification(model, self._trusted_tunnels, new_windows) for model in models.classifiers
+            ]
 
     def add(self, batch: FlowBatch) -> None:
-        """Several threads may add at once."""
         self.windows.add(contacts.summarise(batch.frame, self._trusted_tunnels))
-        hosts = self.site.hosts_in(batch.frame)
-        with self._lock:
-            self.site.merge(hosts)
-            for classification in self.classifications:
-                classification.add(batch)
+        self.site.merge(self.site.hosts_in(batch.frame))
+        for classification in self.classifications:
+            classification.add(batch)
 
     def add_logins(self, logins: pl.DataFrame) -> None:
         self.windows.add(contacts.summarise_logins(logins))

@@ -12,7 +12,7 @@ import polars as pl
 from flowwarden.config import Config, load_config
 from flowwarden.detectors.profiles import host_profiles
 from flowwarden.engines.analysis import Analysis, Detection
-from flowwarden.engines.models import ModelInput, for_models, open_classifier, open_model
+from flowwarden.engines.models import ModelInput, for_models, open_classifier, open_models
 from flowwarden.errors import FlowwardenError, import_extra
 from flowwarden.evaluation.measures import Confusion, confusion_of, report
 from flowwarden.files import written_whole
@@ -95,12 +95,11 @@ def on_cluster(spark: Spark) -> AbstractContextManager["Cluster | None"]:
 def analyse(
     inputs: Inputs, config: Config, models: Sequence[ModelInput] = (), cluster: "Cluster | None" = None
 ) -> tuple[Analysis, Tally]:
-    analysis = Analysis(config, opened := [open_model(model) for model in models])
-    classifiers = [model for model in opened if hasattr(model, "classify")]
+    analysis = Analysis(config, opened := open_models(models))
     if cluster:
-        return analysis, cluster.analyse(inputs, config, classifiers, analysis)
-    reader = FlowReader(inputs, config.input, statistics=any(model.needs_statistics for model in classifiers))
-    for batch in one_ahead(for_models(reader, classifiers)):
+        return analysis, cluster.analyse(inputs, config, opened.classifiers, analysis)
+    reader = FlowReader(inputs, config.input, statistics=opened.need_statistics)
+    for batch in one_ahead(for_models(reader, opened.classifiers)):
         analysis.add(batch)
     for logins in reader.logins:
         analysis.add_logins(logins)

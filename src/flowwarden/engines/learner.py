@@ -9,7 +9,7 @@ import polars as pl
 
 from flowwarden.detectors.detector import Detector
 from flowwarden.engines.analysis import judge
-from flowwarden.engines.models import load_model
+from flowwarden.engines.models import open_baseline
 from flowwarden.errors import FlowwardenError
 from flowwarden.findings.finding import Finding, time_us_of
 from flowwarden.flows.parts import Parts
@@ -26,7 +26,7 @@ class Learner:
     def __init__(self, folder: Path, learning_hours: float, learned_until_hour: int | None) -> None:
         self._path, self._learning_hours = folder / FILE_NAME, learning_hours
         is_learned = bool(learning_hours) and learned_until_hour is not None and self._path.exists()
-        self.baseline: Baseline | None = load_model(self._path) if is_learned else None
+        self.baseline: Baseline | None = open_baseline(self._path) if is_learned else None
         self.learned_until_hour = learned_until_hour if is_learned else None
         self._hours_seen = 0
 

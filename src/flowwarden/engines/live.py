@@ -1,9 +1,8 @@
 """An analysis that never ends: it takes deliveries, judges at any moment, forgets, and can be stored and resumed."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import polars as pl
 
@@ -11,6 +10,7 @@ from flowwarden.config import Config
 from flowwarden.detectors import contacts
 from flowwarden.detectors.live_windows import FORGOTTEN, LiveWindows
 from flowwarden.engines.analysis import Analysis, add_resources, judge, judge_sources
+from flowwarden.engines.models import Models
 from flowwarden.features.context import RecentContext
 from flowwarden.feeds.feed import Delivery
 from flowwarden.findings.finding import Finding
@@ -37,12 +37,12 @@ class LiveAnalysis(Analysis):
 
     windows: LiveWindows
 
-    def __init__(self, config: Config, models: Sequence[Any], learner: "Learner", tally: Tally) -> None:
+    def __init__(self, config: Config, models: Models, learner: "Learner", tally: Tally) -> None:
         super().__init__(config, models, LiveWindows)
         self._learner, self._tally = learner, tally
         self._waiting = WaitingRecords(config.watch.lateness_s)
         self._waiting_changes_s = 0.0
-        self._context = RecentContext() if any(getattr(model, "needs_context", False) for model in models) else None
+        self._context = RecentContext() if models.need_context else None
         # By feed, and for the waiting records.
         self._provisional: dict[str, list[pl.DataFrame]] = {}
         self._touched: list[pl.Series] = []

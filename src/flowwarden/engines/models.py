@@ -2,18 +2,38 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
 
 from flowwarden.errors import FlowwardenError
 from flowwarden.flows.schema import FlowBatch
 
 if TYPE_CHECKING:
+    from flowwarden.baseline.model import Baseline
     from flowwarden.methods.model import Classifier
 
-ModelInput = Any  # a path, or a model that is already open
+# A path, or a model that is already open.
+ModelInput: TypeAlias = "str | os.PathLike[str] | Classifier | Baseline"
 
 
-def load_model(path: str | os.PathLike[str]) -> Any:
+@dataclass(frozen=True)
+class Models:
+    classifiers: Sequence["Classifier"] = ()
+    baselines: Sequence["Baseline"] = ()
+
+    @property
+    def need_statistics(self) -> bool:
+        return any(model.needs_statistics for model in self.classifiers)
+
+    @property
+    def need_context(self) -> bool:
+        return any(model.needs_context for model in self.classifiers)
+
+
+NO_MODELS = Models()
+
+
+def load_model(path: str | os.PathLike[str]) -> "Classifier | Baseline":
     """Open a file from `train` or `baseline`."""
     from flowwarden.baseline.model import Baseline
     from flowwarden.learning import storage
@@ -25,15 +45,28 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     return model
 
 
-def open_model(model: ModelInput) -> Any:
-    return load_model(model) if isinstance(model, str | os.PathLike) else model
+def open_models(inputs: Sequence[ModelInput]) -> Models:
+    if not inputs:
+        return NO_MODELS  # without the time that the imports take
+    from flowwarden.methods.model import Classifier
+
+    opened = [load_model(one) if isinstance(one, str | os.PathLike) else one for one in inputs]
+    return Models(
+        [model for model in opened if isinstance(model, Classifier)],
+        [model for model in opened if not isinstance(model, Classifier)],
+    )
 
 
 def open_classifier(model: ModelInput) -> "Classifier":
-    opened = open_model(model)
-    if not hasattr(opened, "classify"):
+    if not (classifiers := open_models([model]).classifiers):
         raise FlowwardenError(f"{model}: a baseline judges hosts, not rows; use it with detect --model")
-    return opened
+    return classifiers[0]
+
+
+def open_baseline(model: ModelInput) -> "Baseline":
+    if not (baselines := open_models([model]).baselines):
+        raise FlowwardenError(f"{model}: holds a classifier, not a baseline")
+    return baselines[0]
 
 
 def for_models(batches: Iterable[FlowBatch], classifiers: Sequence["Classifier"]) -> Iterable[FlowBatch]:

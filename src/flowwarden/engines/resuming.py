@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
@@ -10,6 +9,7 @@ import polars as pl
 from flowwarden.config import Config
 from flowwarden.engines.learner import Learner
 from flowwarden.engines.live import LiveAnalysis
+from flowwarden.engines.models import Models
 from flowwarden.errors import FlowwardenError
 from flowwarden.feeds.progress import is_sound
 from flowwarden.flows.tally import Tally
@@ -44,7 +44,7 @@ def learner(state: State, learning_hours: float) -> Learner:
         return Learner(state.folder, learning_hours, None)
 
 
-def analysis(state: State, config: Config, models: Sequence[Any], learner: Learner, tally: Tally) -> LiveAnalysis:
+def analysis(state: State, config: Config, models: Models, learner: Learner, tally: Tally) -> LiveAnalysis:
     for name, pieces in checkpoints.discard_damaged_frames(state).items():
         _tell(state, f"{pieces:,} of the stored pieces of {name!r} are lost, and that traffic is no longer judged")
     resumed = LiveAnalysis(config, models, learner, tally)

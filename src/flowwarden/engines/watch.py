@@ -16,7 +16,7 @@ from flowwarden.config import Config
 from flowwarden.detectors.profiles import host_profiles
 from flowwarden.engines import chores, recording, remembered, resuming
 from flowwarden.engines.batch import ConfigInput, with_local
-from flowwarden.engines.models import ModelInput, open_model
+from flowwarden.engines.models import ModelInput, Models, open_models
 from flowwarden.errors import FlowwardenError, cause_of
 from flowwarden.feeds.feed import Delivery, Feed, Surroundings
 from flowwarden.feeds.registry import open_feed
@@ -87,7 +87,7 @@ def watch(
             response.enforcer(enforce).prepare()
             response.enforcer(enforce).protected()
         stack.enter_context(alive(database))
-        loop = _Loop(database, settings, [open_model(model) for model in models], on_news, stopping or Event())
+        loop = _Loop(database, settings, open_models(models), on_news, stopping or Event())
         try:
             loop.open_feeds(list(dict.fromkeys(names)), once)
         except FlowwardenError as error:
@@ -102,13 +102,13 @@ def watch(
 
 class _Loop:
     def __init__(
-        self, state: State, config: Config, models: list[Any], on_news: Callable[[News], None], stopping: Event
+        self, state: State, config: Config, models: Models, on_news: Callable[[News], None], stopping: Event
     ) -> None:
         self._state, self._config, self._on_news, self._stopping = state, config, on_news, stopping
         self._destinations = config.destinations()
-        self._statistics = any(getattr(model, "needs_statistics", False) for model in models)
+        self._statistics = models.need_statistics
         self.tally, self._earlier = Tally(), resuming.earlier_counts(state)
-        self._has_baseline = any(not hasattr(model, "classify") for model in models)
+        self._has_baseline = bool(models.baselines)
         hours = 0 if self._has_baseline else config.watch.learning_hours
         self._learner = resuming.learner(state, hours)
         self._analysis = resuming.analysis(state, config, models, self._learner, self.tally)

@@ -69,8 +69,10 @@ class Cluster:
         self, inputs: Any, options: ReadOptions, reading: dict[str, bool], needs_context: bool, digest: Digest
     ) -> tuple[list[Any], Any, Tally]:
         """Read the inputs, or an RDD of tables. Returns the digest's small values, an RDD of its items, and the tally."""
+        from pyspark import RDD
+
         tally = Tally()
-        if not hasattr(inputs, "mapPartitions"):
+        if not isinstance(inputs, RDD):
             sources = list_sources(inputs if isinstance(inputs, list | tuple) else [inputs], options)
             if not reading.get("keep_bad_rows"):
                 sources = distinct(sources, tally)
