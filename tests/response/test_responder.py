@@ -6,7 +6,7 @@ import flowwarden
 from flowwarden.config import Config
 from flowwarden.findings.finding import Severity
 from flowwarden.readers.reader import FlowReader
-from flowwarden.response.echoes import without_blocked
+from flowwarden.response.blocked_traffic import without_blocked
 from flowwarden.response.policy import RefusedError
 from flowwarden.response.responder import Responder
 from flowwarden.response.settings import Response

@@ -20,7 +20,7 @@ from flowwarden.flows.parts import LocalParts
 from flowwarden.flows.schema import FlowBatch
 from flowwarden.flows.tally import Tally
 from flowwarden.flows.waiting import MOST_RECORDS, WaitingRecords
-from flowwarden.response.echoes import OWN_BLOCK, without_blocked
+from flowwarden.response.blocked_traffic import OWN_BLOCK, without_blocked
 from flowwarden.state import checkpoints
 from flowwarden.state.blocks import Block
 from flowwarden.state.database import State

@@ -14,11 +14,11 @@ import polars as pl
 
 from flowwarden.config import Config
 from flowwarden.detectors.profiles import host_profiles
-from flowwarden.engines import chores, recording, remembered, resuming
+from flowwarden.engines import recording, remembered, resuming, workers
 from flowwarden.engines.batch import ConfigInput, with_local
 from flowwarden.engines.models import ModelInput, Models, open_models
 from flowwarden.errors import FlowwardenError, cause_of
-from flowwarden.feeds.feed import Delivery, Feed, Surroundings
+from flowwarden.feeds.feed import Delivery, Feed, FeedContext
 from flowwarden.feeds.registry import open_feed
 from flowwarden.findings.finding import Finding
 from flowwarden.flows.locality import LocalNetworks
@@ -35,7 +35,7 @@ from flowwarden.state.findings import News, store_findings
 from flowwarden.state.health import alive, health, note_failed_start, pauses_so_far
 from flowwarden.state.suppressions import set_configured
 
-_WAIT_S, _QUEUED_DELIVERIES, _HEARTBEAT_S, _LAST_CHORES_S = 0.1, 2, 5, 15
+_WAIT_S, _QUEUED_DELIVERIES, _HEARTBEAT_S, _LAST_TURNS_S = 0.1, 2, 5, 15
 # Logs tell of a blocked client's attempts this much later.
 _ECHO_S = 3600
 _RECENT_DROPS_S, _BACKLOG_S = 60, 30
@@ -118,7 +118,7 @@ class _Loop:
         self._refusals: dict[str, str] = {}
         # What tells the health of a run of --once from that of a watch that has stopped.
         self._timer: dict[str, Any] = {}
-        self._chores: list[chores.Chore] = []
+        self._workers: list[workers.Worker] = []
         # What the next checkpoint stores. A finding comes with whether everything was judged.
         self._positions: dict[str, Any] = {}
         self._findings: dict[str, tuple[Finding, bool]] = {}
@@ -138,7 +138,7 @@ class _Loop:
     def open_feeds(self, names: list[str], once: bool) -> None:
         watching, positions = self._config.watch, resuming.positions(self._state)
         self._timer = {"pauses_s": pauses_so_far(self._state, time.time())} if once else {}
-        surroundings = Surroundings(
+        context = FeedContext(
             self._config.input,
             self._statistics,
             watching.most_open_flows,
@@ -149,7 +149,7 @@ class _Loop:
             self._stopping,
             len(names),
         )
-        self._feeds = [open_feed(name, surroundings) for name in names]
+        self._feeds = [open_feed(name, context) for name in names]
 
     def run(self, response: Response, enforce: str | None) -> None:
         state, config = self._state, self._config
@@ -160,11 +160,11 @@ class _Loop:
             remembered.remember_response(state, response, config)
             if config.local:
                 remembered.remember_networks(state, "watch", LocalNetworks.stated(config.local))
-        self._chores = [chores.responding(state.folder, config, response, enforce)]
-        self._chores += [chores.delivering(state.folder, destination) for destination in self._destinations]
+        self._workers = [workers.response_worker(state.folder, config, response, enforce)]
+        self._workers += [workers.delivery_worker(state.folder, destination) for destination in self._destinations]
         threads = [Thread(target=feed.follow, daemon=True) for feed in self._feeds]
         self._judge(is_full=True)
-        for thread in (*threads, *self._chores):
+        for thread in (*threads, *self._workers):
             thread.start()
         acting = f"blocking with {enforce}" if enforce else "only recording what it would block"
         _log.info(f"Watching {', '.join(feed.name for feed in self._feeds)}; {acting}.")
@@ -180,22 +180,22 @@ class _Loop:
             self._stopping.set()
             raise
         finally:
-            self._stop_chores()
+            self._stop_workers()
 
     def finish_delivery(self) -> list[str]:
         """A line for each destination that is left with alerts. A service that is told to stop does not wait."""
-        if any(chore.is_alive() for chore in self._chores):
+        if any(worker.is_alive() for worker in self._workers):
             return finish_delivery(self._state, self._destinations, budget_s=0)
         return finish_delivery(self._state, self._destinations, stopping=self._stopping)
 
-    def _stop_chores(self) -> None:
-        deadline_s = time.monotonic() + _LAST_CHORES_S
-        for chore in self._chores:
-            chore.stop()
-        for chore in self._chores:
-            chore.join(max(deadline_s - time.monotonic(), 0))
-            if chore.trouble and chore.trouble not in self._told:
-                _log.info(f"Problem: {chore.trouble}")
+    def _stop_workers(self) -> None:
+        deadline_s = time.monotonic() + _LAST_TURNS_S
+        for worker in self._workers:
+            worker.stop()
+        for worker in self._workers:
+            worker.join(max(deadline_s - time.monotonic(), 0))
+            if worker.trouble and worker.trouble not in self._told:
+                _log.info(f"Problem: {worker.trouble}")
 
     def _turn(self) -> None:
         analysis = self._analysis
@@ -300,8 +300,8 @@ class _Loop:
         self._tell_changes(sensor)
         self._analysis.mark_saved()
         self._positions, self._findings, self._hosts, self._is_unsaved = {}, {}, {}, False
-        for chore in self._chores if news else ():
-            chore.wake()
+        for worker in self._workers if news else ():
+            worker.wake()
         for entry in news:
             self._on_news(entry)
         return True
@@ -310,9 +310,9 @@ class _Loop:
         analysis, total = self._analysis, replace(self._earlier)
         total.absorb(self.tally)
         self._stored_input_problems = self._input_problems()
-        troubles = [self._storage_trouble, *(chore.trouble for chore in self._chores)]
+        troubles = [self._storage_trouble, *(worker.trouble for worker in self._workers)]
         problems = [*self._stored_input_problems, *filter(None, troubles)]
-        if not all(chore.is_alive() for chore in self._chores):
+        if not all(worker.is_alive() for worker in self._workers):
             problems.append("blocking or delivery has stopped; restart watch")
         if time.monotonic() < self._dropped_s + _RECENT_DROPS_S:
             problems.append("the kernel is dropping packets")

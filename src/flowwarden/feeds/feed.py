@@ -42,7 +42,7 @@ class Delivery:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class FeedContext:
     options: ReadOptions
     # Whether the meter computes the CICFlowMeter columns.
     statistics: bool
@@ -64,9 +64,9 @@ class Surroundings:
 
 
 class Feed:
-    def __init__(self, name: str, surroundings: Surroundings) -> None:
+    def __init__(self, name: str, context: FeedContext) -> None:
         """Raises `FlowwardenError` if the source cannot be watched."""
-        self.name, self._around = shown_name(name), surroundings
+        self.name, self._context = shown_name(name), context
         # It has handed over all that there was when it last looked.
         self.is_caught_up = False
         # Why `run` last broke off. A turn that goes through clears it.
@@ -82,8 +82,8 @@ class Feed:
             except FAILURES as error:
                 self._breakdown = f"{self.name}: {cause_of(error)}"
                 self.is_caught_up, self._asking_since_s = True, None
-            if self._around.once or self._around.stopping.wait(_RESTART_PAUSE_S):
-                return self._around.deliver(Delivery(self.name, tally=Tally(unreadable=[self._breakdown])))
+            if self._context.once or self._context.stopping.wait(_RESTART_PAUSE_S):
+                return self._context.deliver(Delivery(self.name, tally=Tally(unreadable=[self._breakdown])))
 
     def run(self) -> None:
         """Deliver until told to stop, or until the input ends."""

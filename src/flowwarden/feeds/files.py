@@ -7,7 +7,7 @@ import time
 from flowwarden.errors import ArchivedError, FlowwardenError, InaccessibleError, cause_of
 from flowwarden.feeds.clock import ClockCheck
 from flowwarden.feeds.faults import Faults
-from flowwarden.feeds.feed import Feed, Surroundings
+from flowwarden.feeds.feed import Feed, FeedContext
 from flowwarden.feeds.following import ABANDONED_S, PAUSE_S, Follower, NotYetError
 from flowwarden.feeds.listing import Listed, listing_of
 from flowwarden.feeds.progress import FORGOTTEN_AFTER_S, Progress, families_in_use
@@ -21,16 +21,16 @@ _MOST_NAMED_FILES = 5
 
 
 class FilesFeed(Feed):
-    def __init__(self, name: str, surroundings: Surroundings) -> None:
-        super().__init__(name, surroundings)
-        self._progress = progress = Progress(self.name, surroundings.positions)
+    def __init__(self, name: str, context: FeedContext) -> None:
+        super().__init__(name, context)
+        self._progress = progress = Progress(self.name, context.positions)
         self._since_s = progress.get("since", time.time())
         progress.put("since", self._since_s)
-        self._listing = listing_of(name, surroundings.options, self._since_s)
+        self._listing = listing_of(name, context.options, self._since_s)
         faults = progress.get("faults", {"has_given_flows": progress.has_streams})
-        self._faults = Faults(self.name, faults, is_patient=not surroundings.once)
+        self._faults = Faults(self.name, faults, is_patient=not context.once)
         self._clock = ClockCheck(self.name, progress.get("clock", {}))
-        self._follower = Follower(self.name, surroundings, progress, self._faults, self._deliver)
+        self._follower = Follower(self.name, context, progress, self._faults, self._deliver)
         # Why the place, or a file in it, is out of reach. They are tried again at every poll.
         self._out_of_reach: dict[str, str] = {}
         # Files that were unfinished, by version: when to look again if they do not change.
@@ -42,13 +42,13 @@ class FilesFeed(Feed):
 
     def _retry_if_settings_changed(self) -> None:
         """What could not be read may be readable now. Where no flow has ever come, nothing can count twice."""
-        settings = hashlib.sha256(repr(self._around.options).encode()).hexdigest()
+        settings = hashlib.sha256(repr(self._context.options).encode()).hexdigest()
         if self._progress.get("settings", None) == settings:
             return
         self._progress.put("settings", settings)
         self._progress.retry(everything=not self._faults.has_given_flows)
         if not self._faults.has_given_flows:
-            self._follower.delivery.positions |= self._around.streams.forget_own(self.name)
+            self._follower.delivery.positions |= self._context.streams.forget_own(self.name)
 
     def _source_problems(self) -> list[str]:
         unreached = list(self._out_of_reach.values())
@@ -56,22 +56,22 @@ class FilesFeed(Feed):
         return [*unreached[:_MOST_NAMED_FILES], *more, *self._faults.problems(), *self._clock.problems()]
 
     def run(self) -> None:
-        stopping = self._around.stopping
+        stopping = self._context.stopping
         try:
             while True:
-                is_last, begin_s = self._around.once or stopping.is_set(), time.monotonic()
+                is_last, begin_s = self._context.once or stopping.is_set(), time.monotonic()
                 listed = self._list()
                 pause_s = (time.monotonic() - begin_s) / _POLL_SHARE
                 self._read_all(listed, time.monotonic() + PAUSE_S)
-                if self._around.once:
+                if self._context.once:
                     self._follower.delivery.tally.unreadable += self._out_of_reach.values()
                 self._deliver(is_last)
                 self.is_caught_up, self._breakdown, self._asking_since_s = True, None, None
                 if is_last:
                     return
-                stopping.wait(self._around.s3_poll_s if self.name.startswith("s3://") else max(_POLL_S, pause_s))
+                stopping.wait(self._context.s3_poll_s if self.name.startswith("s3://") else max(_POLL_S, pause_s))
         finally:
-            self._around.streams.release(self.name)
+            self._context.streams.release(self.name)
 
     def _list(self) -> list[Listed]:
         """The files that are this feed's to read."""
@@ -82,10 +82,10 @@ class FilesFeed(Feed):
                 self._asking_since_s = time.monotonic()
         except FlowwardenError as error:
             self._out_of_reach = {self.name: self._out_of_reach.get(self.name, str(error))}
-            self._around.streams.own_files(self.name, [])
+            self._context.streams.own_files(self.name, [])
             return []
         self._forget_others(listed)
-        own = self._around.streams.own_files(self.name, (entry.identity for entry in listed))
+        own = self._context.streams.own_files(self.name, (entry.identity for entry in listed))
         others = {entry.identity for entry in listed} - own
         self._follower.delivery.tally.skip(COPIES, len(others - self._shared))
         self._shared = others
@@ -103,8 +103,8 @@ class FilesFeed(Feed):
             return
         self._progress.forget_others((entry.source for entry in listed), now_s)
         if now_s >= self._forget_at_s:
-            self._forget_at_s, in_use = now_s + _FORGETTING_EVERY_S, families_in_use(self._around.positions)
-            forgotten = self._around.streams.forget_unused(self.name, in_use, now_s - FORGOTTEN_AFTER_S)
+            self._forget_at_s, in_use = now_s + _FORGETTING_EVERY_S, families_in_use(self._context.positions)
+            forgotten = self._context.streams.forget_unused(self.name, in_use, now_s - FORGOTTEN_AFTER_S)
             self._follower.delivery.positions |= forgotten
 
     def _read_all(self, listed: list[Listed], grace_until_s: float) -> None:
@@ -121,7 +121,7 @@ class FilesFeed(Feed):
                         self._deliver()
                     self._asking_since_s = time.monotonic()
                     # A backlog must not hold up a stop. The positions say where to go on.
-                    if self._around.stopping.is_set() and time.monotonic() > grace_until_s:
+                    if self._context.stopping.is_set() and time.monotonic() > grace_until_s:
                         return
             except NotYetError as wait:
                 self._put_off[source.version] = min(entry.modified_s or 0, time.time()) + wait.idle_s
@@ -160,5 +160,5 @@ class FilesFeed(Feed):
         self._progress.put("clock", self._clock.to_json())
         delivery.positions |= self._progress.take_changes()
         if delivery.positions or delivery.parts or delivery.tally != Tally():
-            self._around.deliver(delivery)
-        self._around.streams.release(self.name, but=self._follower.open_stream)
+            self._context.deliver(delivery)
+        self._context.streams.release(self.name, but=self._follower.open_stream)

@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING
 from flowwarden.errors import InaccessibleError, UnreadableError
 from flowwarden.feeds import lines
 from flowwarden.feeds.faults import Faults
-from flowwarden.feeds.feed import Delivery, Surroundings
+from flowwarden.feeds.feed import Delivery, FeedContext
 from flowwarden.feeds.listing import Listed
 from flowwarden.feeds.progress import Progress
 from flowwarden.feeds.streams import Position
@@ -39,11 +39,11 @@ class NotYetError(Exception):
 
 class Follower:
     def __init__(
-        self, feed: str, surroundings: Surroundings, progress: Progress, faults: Faults, deliver: Callable[[], None]
+        self, feed: str, context: FeedContext, progress: Progress, faults: Faults, deliver: Callable[[], None]
     ) -> None:
         """`deliver` hands over what `take` gives."""
-        self._feed, self._around, self._progress, self._faults = feed, surroundings, progress, faults
-        self._deliver, self._streams = deliver, surroundings.streams
+        self._feed, self._context, self._progress, self._faults = feed, context, progress, faults
+        self._deliver, self._streams = deliver, context.streams
         self._metering: Metering | None = None
         self.delivery = Delivery(feed)
         self._pieces: list[Source] = []
@@ -60,7 +60,7 @@ class Follower:
     def take(self, is_last: bool) -> Delivery:
         delivery, self.delivery = self.delivery, Delivery(self._feed)
         if self._pieces:
-            for read in lines.read_pieces(self._pieces, self._around.options, self._faults):
+            for read in lines.read_pieces(self._pieces, self._context.options, self._faults):
                 delivery.absorb(read)
         self._pieces, self._piece_bytes = [], 0
         if self._metering:
@@ -69,7 +69,7 @@ class Follower:
         return delivery
 
     def is_settled(self, entry: Listed, pause_s: float) -> bool:
-        return self._around.once or _is_idle(entry, pause_s)
+        return self._context.once or _is_idle(entry, pause_s)
 
     def read(self, entry: Listed) -> Iterator[None]:
         """Yields wherever the positions agree with what has been taken."""
@@ -80,7 +80,7 @@ class Follower:
                     stream.check()
                 elif is_capture(stream.head):
                     yield from self._read_capture(entry, stream)
-                elif (start := lines.data_start(stream.head, self._around.options)) is not None:
+                elif (start := lines.data_start(stream.head, self._context.options)) is not None:
                     yield from self._read_lines(entry, file, stream, start)
                 elif self._is_in_first_line(entry, stream.head):
                     raise NotYetError(ABANDONED_S)
@@ -93,7 +93,7 @@ class Follower:
         yield
 
     def _is_in_first_line(self, entry: Listed, head: bytes) -> bool:
-        return lines.data_start(head + b"\n", self._around.options) is not None and not self.is_settled(
+        return lines.data_start(head + b"\n", self._context.options) is not None and not self.is_settled(
             entry, ABANDONED_S
         )
 
@@ -139,7 +139,7 @@ class Follower:
         """It has no line end. If it is torn, the position stays before it, since a longer copy may have it whole."""
         if not self.is_settled(entry, ABANDONED_S):
             raise NotYetError(ABANDONED_S)
-        if at.is_in_line or lines.is_record(at.header.encode("latin-1"), line, at.lines, self._around.options):
+        if at.is_in_line or lines.is_record(at.header.encode("latin-1"), line, at.lines, self._context.options):
             self._take_piece(entry, at, line, head)
         elif _is_idle(entry, ABANDONED_S):
             self.delivery.tally.bad_rows["cut off"] += 1
@@ -159,14 +159,14 @@ class Follower:
             self._piece_bytes += len(new)
         at.done, at.lines = at.done + len(piece), at.lines + piece.count(b"\n")
         at.is_in_line = not piece.endswith(b"\n")
-        at.header = lines.header_after(header, piece, self._around.options).decode("latin-1")
+        at.header = lines.header_after(header, piece, self._context.options).decode("latin-1")
         self._move(entry, at, head[: at.done])
 
     def _read_capture(self, entry: Listed, stream: Stream) -> Iterator[None]:
         from flowwarden.feeds.metering import Metering
         from flowwarden.meter.containers import read_frames
 
-        self._metering = self._metering or Metering(self._feed, self._around)
+        self._metering = self._metering or Metering(self._feed, self._context)
         at, passed = None, 0
         for data, frames in read_frames(stream):  # type: ignore[arg-type]
             if at is None:
@@ -189,7 +189,7 @@ class Follower:
         if not self.is_settled(entry, PAUSE_S) and waited_s < LONGEST_WAIT_S:
             raise NotYetError(PAUSE_S)
         del self._waiting_since_s[name]
-        read, failures = lines.read([entry.source], self._around.options, self._around.statistics)
+        read, failures = lines.read([entry.source], self._context.options, self._context.statistics)
         failure, has_records = failures.get(name), read.tally.records > 0 or read.tally.packets > 0
         if failure is None and read.tally.unreadable:
             failure = UnreadableError(read.tally.unreadable[0].removeprefix(f"{name}: "))

@@ -6,7 +6,7 @@ import struct
 import time
 
 from flowwarden.errors import FlowwardenError
-from flowwarden.feeds.feed import Feed, Surroundings
+from flowwarden.feeds.feed import Feed, FeedContext
 from flowwarden.feeds.metering import Metering
 from flowwarden.flows.tally import DROPPED
 from flowwarden.meter.ring import Ring
@@ -17,11 +17,11 @@ _GET_FLAGS, _REQUEST, _UP, _RUNNING = 0x8913, "16sH22x", 0x1, 0x40
 
 
 class InterfaceFeed(Feed):
-    def __init__(self, name: str, surroundings: Surroundings) -> None:
-        super().__init__(name, surroundings)
-        if surroundings.once:
+    def __init__(self, name: str, context: FeedContext) -> None:
+        super().__init__(name, context)
+        if context.once:
             raise FlowwardenError(f"{name}: an interface has no end, so --once cannot be used")
-        self._metering = Metering(name, surroundings)
+        self._metering = Metering(name, context)
         self._interface = name.removeprefix("iface:")
         self._ring, self._index = Ring(self._interface), socket.if_nametoindex(self._interface)
         self._trouble: str | None = None
@@ -33,14 +33,14 @@ class InterfaceFeed(Feed):
     def run(self) -> None:
         is_last = False
         while not is_last:
-            is_last = self._around.stopping.is_set()
+            is_last = self._context.stopping.is_set()
             self._metering.add(self._ring.runs(_WAIT_S))
             # An error that is left on the socket would end every wait at once.
             self._ring.take_error()
             if is_last or self._metering.is_due:
                 delivery = self._metering.report(time.time_ns() // 1000, _OPENING_US, is_last)
                 delivery.tally.skip(DROPPED, self._ring.take_drops())
-                self._around.deliver(delivery)
+                self._context.deliver(delivery)
                 self._trouble, self._breakdown = self._look_after_link(), None
         self._ring.close()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from flowwarden.feeds.feed import Delivery, Surroundings
+from flowwarden.feeds.feed import Delivery, FeedContext
 from flowwarden.flows.schema import FlowBatch
 from flowwarden.flows.tally import Tally
 from flowwarden.meter.meter import Decoder, Meter
@@ -18,15 +18,15 @@ _ENDED_FLOWS_AT_ONCE = 2**17
 
 
 class Metering:
-    def __init__(self, feed: str, surroundings: Surroundings) -> None:
+    def __init__(self, feed: str, context: FeedContext) -> None:
         self._tally = Tally()
         self._decoder = Decoder(self._tally)
-        self._meter = Meter(self._tally, surroundings.statistics, surroundings.most_open_flows)
+        self._meter = Meter(self._tally, context.statistics, context.most_open_flows)
         self._delivery = Delivery(feed)
         self._ended = 0
         self._report_at_s = self._fed_s = time.monotonic()
         self._has_news = False
-        self._compile(surroundings.statistics)
+        self._compile(context.statistics)
 
     @staticmethod
     def _compile(statistics: bool) -> None:

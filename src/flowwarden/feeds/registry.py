@@ -2,17 +2,17 @@
 
 import os
 
-from flowwarden.feeds.feed import Feed, Surroundings
+from flowwarden.feeds.feed import Feed, FeedContext
 from flowwarden.feeds.files import FilesFeed
 from flowwarden.feeds.standard_input import StandardInputFeed
 
 
-def open_feed(source: str, surroundings: Surroundings) -> Feed:
+def open_feed(source: str, context: FeedContext) -> Feed:
     if source.startswith("iface:"):
         from flowwarden.feeds.interface import InterfaceFeed
 
-        return InterfaceFeed(source, surroundings)
+        return InterfaceFeed(source, context)
     if source == "-":
-        return StandardInputFeed(source, surroundings)
+        return StandardInputFeed(source, context)
     # Positions are kept under the name, which must not depend on the working folder.
-    return FilesFeed(source if source.startswith("s3://") else os.path.abspath(source), surroundings)  # noqa: PTH100
+    return FilesFeed(source if source.startswith("s3://") else os.path.abspath(source), context)  # noqa: PTH100

@@ -13,7 +13,7 @@ from flowwarden.errors import UnreadableError
 from flowwarden.feeds import lines
 from flowwarden.feeds.clock import ClockCheck
 from flowwarden.feeds.faults import Faults
-from flowwarden.feeds.feed import Delivery, Feed, Surroundings
+from flowwarden.feeds.feed import Delivery, Feed, FeedContext
 from flowwarden.readers.blocks import MAX_LINE_BYTES
 from flowwarden.readers.recognise import is_capture
 from flowwarden.readers.sources import HEAD_BYTES, Source
@@ -23,10 +23,10 @@ _RECORD_LINE, _LINES_TO_KNOW_A_FORMAT = re.compile(rb"(?m)^[^#@%\n].*\n"), 5
 
 
 class StandardInputFeed(Feed):
-    def __init__(self, name: str, surroundings: Surroundings) -> None:
-        super().__init__(name, surroundings)
+    def __init__(self, name: str, context: FeedContext) -> None:
+        super().__init__(name, context)
         self._ahead, self._has_ended, self._is_over = b"", False, False
-        self._faults, self._clock = Faults(_NAME, {}, is_patient=not surroundings.once), ClockCheck(_NAME, {})
+        self._faults, self._clock = Faults(_NAME, {}, is_patient=not context.once), ClockCheck(_NAME, {})
 
     def _source_problems(self) -> list[str]:
         ended = [f"{_NAME}: has ended; restart watch to read it again"] if self._is_over else []
@@ -35,26 +35,26 @@ class StandardInputFeed(Feed):
     def run(self) -> None:
         self._follow()
         self.is_caught_up = True
-        self._is_over = self._around.feeds > 1 and not self._around.once and not self._around.stopping.is_set()
+        self._is_over = self._context.feeds > 1 and not self._context.once and not self._context.stopping.is_set()
 
     def _deliver(self, delivery: Delivery) -> None:
-        self._around.deliver(replace(delivery, feed=self.name))
+        self._context.deliver(replace(delivery, feed=self.name))
         self._breakdown = None
 
     def _follow(self) -> None:
         while not self._has_ended and len(self._ahead) < HEAD_BYTES and not is_capture(self._ahead):
-            if lines.data_start(self._ahead, self._around.options) is not None:
+            if lines.data_start(self._ahead, self._context.options) is not None:
                 break
             if len(_RECORD_LINE.findall(self._ahead)) >= _LINES_TO_KNOW_A_FORMAT:
                 self._faults.note_failure(_NAME, "not a capture or a flow log that we know", version="")
             self._ahead += self._arrived()
         if is_capture(self._ahead):
             self._follow_capture()
-        elif (start := lines.data_start(self._ahead, self._around.options)) is not None:
+        elif (start := lines.data_start(self._ahead, self._context.options)) is not None:
             self._follow_lines(start)
         elif self._ahead:
             source = Source(_NAME, lambda: _Pipe(self._read), reopens=False)  # type: ignore[arg-type, return-value]
-            delivery, _ = lines.read([source], self._around.options, self._around.statistics)
+            delivery, _ = lines.read([source], self._context.options, self._context.statistics)
             self._faults.note_reading([_NAME], delivery.tally)
             self._deliver(delivery)
 
@@ -63,7 +63,7 @@ class StandardInputFeed(Feed):
         is_ready = bool(select.select([sys.stdin], [], [], _WAIT_S)[0])
         data = os.read(sys.stdin.fileno(), _READ_BYTES) if is_ready else b""
         self.is_caught_up = len(data) < _FULL_PIPE_BYTES
-        self._has_ended |= self._around.stopping.is_set() or (is_ready and not data)
+        self._has_ended |= self._context.stopping.is_set() or (is_ready and not data)
         return data
 
     def _read(self, size: int, meanwhile: Callable[[], None] = lambda: None) -> bytes:
@@ -74,14 +74,14 @@ class StandardInputFeed(Feed):
         return data
 
     def _follow_lines(self, start: int) -> None:
-        header, pending, options = self._ahead[:start], bytearray(self._ahead[start:]), self._around.options
+        header, pending, options = self._ahead[:start], bytearray(self._ahead[start:]), self._context.options
         # If this breaks off, it goes on under the header, and takes no line twice.
         lines_before, due_s, self._ahead = header.count(b"\n"), 0.0, header
         while pending or not self._has_ended:
             if not self._has_ended and (len(pending) < lines.PIECE_BYTES and time.monotonic() < due_s):
                 pending += self._arrived()
                 continue
-            is_whole = self._has_ended and not self._around.stopping.is_set()
+            is_whole = self._has_ended and not self._context.stopping.is_set()
             cut = (
                 len(pending)
                 if is_whole or len(pending) - pending.rfind(b"\n") > MAX_LINE_BYTES
@@ -100,7 +100,7 @@ class StandardInputFeed(Feed):
         from flowwarden.feeds.metering import Metering
         from flowwarden.meter.containers import read_frames
 
-        metering, failures = Metering(self.name, self._around), []
+        metering, failures = Metering(self.name, self._context), []
 
         def report() -> None:
             if metering.is_due:
@@ -110,7 +110,7 @@ class StandardInputFeed(Feed):
             for run in read_frames(_Pipe(lambda size: self._read(size, report))):  # type: ignore[arg-type]
                 metering.add([run])
         except UnreadableError as error:
-            if not self._around.stopping.is_set():
+            if not self._context.stopping.is_set():
                 failures.append(f"{_NAME}: {error}")
         delivery = metering.report(is_last=True)
         delivery.tally.unreadable += failures

@@ -19,7 +19,7 @@ from flowwarden.state.suppressions import bring_up_to_date
 _PAUSE_S, _TURN_S = 1, 5
 
 
-class Chore(Thread):
+class Worker(Thread):
     """Takes turns until it is stopped, and then one more."""
 
     def __init__(self, folder: Path, turn: Callable[[State], object]) -> None:
@@ -49,11 +49,11 @@ class Chore(Thread):
                 self._woken.clear()
 
 
-def delivering(folder: Path, destination: Destination) -> Chore:
-    return Chore(folder, lambda state: deliver(state, destination, time.time() + _TURN_S))
+def delivery_worker(folder: Path, destination: Destination) -> Worker:
+    return Worker(folder, lambda state: deliver(state, destination, time.time() + _TURN_S))
 
 
-def responding(folder: Path, config: Config, settings: Response, enforcer: str | None) -> Chore:
+def response_worker(folder: Path, config: Config, settings: Response, enforcer: str | None) -> Worker:
     """`[response]` is read again whenever the file changes, so the allowlist takes effect at once."""
     file = ResponseFile(config, settings)
     responder: Responder | None = None
@@ -79,4 +79,4 @@ def responding(folder: Path, config: Config, settings: Response, enforcer: str |
         if troubles := list(filter(None, [file.trouble, *responder.errors.values()])):
             raise FlowwardenError("; ".join(troubles))
 
-    return Chore(folder, turn)
+    return Worker(folder, turn)
