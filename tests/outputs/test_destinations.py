@@ -9,13 +9,13 @@ import pytest
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
 from flowwarden.findings.finding import Finding, Severity
-from flowwarden.outputs.courier import deliver, post_news, start_delivery
+from flowwarden.outputs.delivery import deliver, enqueue_alerts, start_delivery
 from flowwarden.outputs.destinations.file import File
 from flowwarden.outputs.destinations.security_hub import SecurityHub
 from flowwarden.outputs.destinations.syslog import Syslog
 from flowwarden.outputs.destinations.webhook import Webhook
 from flowwarden.outputs.ocsf import SCHEMA_VERSION, as_ocsf
-from flowwarden.state.findings import News
+from flowwarden.state.findings import Alert
 from flowwarden.state.health import health
 from tests.support import renderers, traffic
 from tests.support.tables import detect
@@ -27,7 +27,7 @@ def findings():
 
 
 def send(state, destination, findings=()):
-    post_news(state, [destination], [News(finding, 1e9, 1e9) for finding in findings])
+    enqueue_alerts(state, [destination], [Alert(finding, 1e9, 1e9) for finding in findings])
     start_delivery(state, [destination])
     deliver(state, destination, time.time() + 20)
     return health(state, time.time())

@@ -14,7 +14,7 @@ def state(tmp_path):
 
 def test_findings_come_back_as_they_were(state):
     findings = detect(traffic.eventful_day() + traffic.guessing("203.0.113.99"))
-    assert [news.finding for news in store_findings(state, findings, 1)] == stored_findings(state) == findings
+    assert [alert.finding for alert in store_findings(state, findings, 1)] == stored_findings(state) == findings
     assert store_findings(state, findings, 2) == []
 
 

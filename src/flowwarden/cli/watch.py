@@ -9,7 +9,7 @@ from flowwarden.cli import shared
 from flowwarden.cli.shared import option
 
 if TYPE_CHECKING:
-    from flowwarden.state.findings import News
+    from flowwarden.state.findings import Alert
 
 
 def watch(
@@ -37,9 +37,9 @@ def watch(
         signal.signal(number, lambda number, frame: stopping.set())
     from flowwarden.engines import watch as engine
 
-    def show(news: "News") -> None:
-        if (everything or news.finding.severity.level) if format == "table" else news.is_new:
-            sys.stdout.write(shared.findings_text([news.finding], format, set(), everything=True, to_screen=True))
+    def show(alert: "Alert") -> None:
+        if (everything or alert.finding.severity.level) if format == "table" else alert.is_new:
+            sys.stdout.write(shared.findings_text([alert.finding], format, set(), everything=True, to_screen=True))
             sys.stdout.flush()
 
     settings = shared.configure(config, local, address_lists, format=input_format, log_format=log_format, since=since)
@@ -52,7 +52,7 @@ def watch(
         config=settings,
         once=once,
         metrics=metrics,
-        on_news=show,
+        on_alert=show,
         on_unsent=unsent.extend,
         stopping=stopping,
     )

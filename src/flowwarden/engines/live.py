@@ -53,7 +53,7 @@ class LiveAnalysis(Analysis):
         self.clock_us = 0
 
     @property
-    def has_news(self) -> bool:
+    def has_new_input(self) -> bool:
         return bool(self._touched)
 
     @property
@@ -70,7 +70,7 @@ class LiveAnalysis(Analysis):
                 self._unsaved.add(_WAITING)
         for logins in delivery.logins:
             self.add_logins(logins)
-            self._note_news(logins, logins["src_ip"], now_s)
+            self._note_new_input(logins, logins["src_ip"], now_s)
         if self._waiting.count > MOST_RECORDS:
             self._settle(now_s)
         if delivery.open_flows is not None:
@@ -96,7 +96,7 @@ class LiveAnalysis(Analysis):
         self._tally.skip(OWN_BLOCK, len(batch.frame) - len(flows))
         if len(flows):
             self.add(replace(batch, frame=self._context.add(flows) if self._context else flows))
-            self._note_news(flows, flows["src_ip"], now_s)
+            self._note_new_input(flows, flows["src_ip"], now_s)
 
     def _set_provisional(self, name: str, batches: list[FlowBatch], now_s: float) -> None:
         before = [summary.hash_rows() for summary in self._provisional.get(name, [])]
@@ -106,17 +106,17 @@ class LiveAnalysis(Analysis):
             changed = summary.filter(~summary.hash_rows().is_in(pl.concat(before).implode())) if before else summary
             self.site.merge(self.site.hosts_in(flows))
             if len(changed):
-                self._note_news(flows, changed["src_ip"], now_s)
+                self._note_new_input(flows, changed["src_ip"], now_s)
         self.windows.provisional = [summary for summaries in self._provisional.values() for summary in summaries]
 
-    def _note_news(self, flows: pl.DataFrame, sources: pl.Series, now_s: float) -> None:
+    def _note_new_input(self, flows: pl.DataFrame, sources: pl.Series, now_s: float) -> None:
         self._touched.append(sources.unique())
         self._unsaved.add("site")
         latest_us = flows.select(pl.col("end").dt.epoch("us").tail(99).quantile(0.5, "lower")).item() or 0
         self.clock_us = max(self.clock_us, min(int(latest_us), round(now_s * 1e6)))
 
     def judge_sources(self) -> list[Finding]:
-        """The quick look: only the sources with news, and only the detectors that go source by source."""
+        """The quick look: only the sources with new flows, and only the detectors that go source by source."""
         touched, self._touched = pl.concat(self._touched), []
         rows = self.roles.mark(self.windows.of_sources(touched))
         findings = judge_sources(rows, self._config.enabled_detectors())

@@ -13,7 +13,7 @@ from flowwarden.config import Config
 from flowwarden.engines.remembered import remember_networks, remember_response, response_for
 from flowwarden.errors import UnsentAlertsWarning
 from flowwarden.flows.tally import Tally
-from flowwarden.outputs.courier import finish_delivery, post_news, start_delivery
+from flowwarden.outputs.delivery import enqueue_alerts, finish_delivery, start_delivery
 from flowwarden.state.database import State
 from flowwarden.state.findings import store_findings
 from flowwarden.state.suppressions import in_force, set_configured
@@ -27,13 +27,13 @@ MOST_NAMED_FILES = 20
 def record(
     result: "Detection", hosts: dict[str, dict[str, Any]], folder: str | os.PathLike[str], config: Config
 ) -> "Detection":
-    """Store what `detect` found, and send the news. The result is without what the state's suppressions hide."""
+    """Store what `detect` found, and send the alerts. The result is without what the state's suppressions hide."""
     destinations, now_s = config.destinations(), time.time()
     with State(folder, create=True) as state, state.lock("watch", "watch is running on this state; use another folder"):
         with state.transaction():
             start_delivery(state, destinations)
             set_configured(state, config.suppress, now_s)
-            post_news(state, destinations, store_findings(state, [*result.findings, *result.hidden], now_s))
+            enqueue_alerts(state, destinations, store_findings(state, [*result.findings, *result.hidden], now_s))
             result = result.without(in_force(state, now_s))
             store_hosts(state, hosts)
             problems = {"problems": result.tally.unreadable[-MOST_NAMED_FILES:]}

@@ -24,14 +24,14 @@ from flowwarden.findings.finding import Finding
 from flowwarden.flows.locality import LocalNetworks
 from flowwarden.flows.parts import LocalParts
 from flowwarden.flows.tally import DROPPED, UNRELATED_FILES, Tally
-from flowwarden.outputs.courier import finish_delivery, post_news, start_delivery
+from flowwarden.outputs.delivery import enqueue_alerts, finish_delivery, start_delivery
 from flowwarden.outputs.metrics import serving_health
 from flowwarden.readers.reader import FAILURES
 from flowwarden.response.settings import Response
 from flowwarden.state import checkpoints
 from flowwarden.state.blocks import blocks_where
 from flowwarden.state.database import State, StateError
-from flowwarden.state.findings import News, store_findings
+from flowwarden.state.findings import Alert, store_findings
 from flowwarden.state.health import alive, health, note_failed_start, pauses_so_far
 from flowwarden.state.suppressions import set_configured
 
@@ -69,7 +69,7 @@ def watch(
     config: ConfigInput = None,
     once: bool = False,
     metrics: str | None = None,
-    on_news: Callable[[News], None] = lambda news: None,
+    on_alert: Callable[[Alert], None] = lambda alert: None,
     on_unsent: Callable[[list[str]], None] = recording.warn_if_unsent,
     stopping: Event | None = None,
 ) -> Tally:
@@ -87,7 +87,7 @@ def watch(
             response.enforcer(enforce).prepare()
             response.enforcer(enforce).protected()
         stack.enter_context(alive(database))
-        loop = _Loop(database, settings, open_models(models), on_news, stopping or Event())
+        loop = _Loop(database, settings, open_models(models), on_alert, stopping or Event())
         try:
             loop.open_feeds(list(dict.fromkeys(names)), once)
         except FlowwardenError as error:
@@ -102,9 +102,9 @@ def watch(
 
 class _Loop:
     def __init__(
-        self, state: State, config: Config, models: Models, on_news: Callable[[News], None], stopping: Event
+        self, state: State, config: Config, models: Models, on_alert: Callable[[Alert], None], stopping: Event
     ) -> None:
-        self._state, self._config, self._on_news, self._stopping = state, config, on_news, stopping
+        self._state, self._config, self._on_alert, self._stopping = state, config, on_alert, stopping
         self._destinations = config.destinations()
         self._statistics = models.need_statistics
         self.tally, self._earlier = Tally(), resuming.earlier_counts(state)
@@ -209,9 +209,9 @@ class _Loop:
             )
             with self._quick.turn():
                 analysis.look_at_waiting(time.time())
-                self._is_partly_judged |= analysis.has_news
+                self._is_partly_judged |= analysis.has_new_input
                 is_full = analysis.is_full or (self._is_partly_judged and self._full.is_due)
-                if analysis.has_news and not is_full:
+                if analysis.has_new_input and not is_full:
                     self._judge(is_full=False)
             if is_full:
                 with self._full.turn():
@@ -256,7 +256,7 @@ class _Loop:
 
     def _judge(self, is_full: bool) -> None:
         analysis = self._analysis
-        self._is_untidy |= analysis.has_news
+        self._is_untidy |= analysis.has_new_input
         findings = analysis.judge_everything() if is_full else analysis.judge_sources()
         versions = {one.id: (one.severity, one.flows, one.last_seen, one.summary) for one in findings}
         self._findings |= {one.id: (one, is_full) for one in findings if self._stored.get(one.id) != versions[one.id]}
@@ -278,14 +278,14 @@ class _Loop:
 
     def _checkpoint(self, mode: str) -> bool:
         """If it fails, everything stays in memory for the next try."""
-        state, now_s, news = self._state, time.time(), []
+        state, now_s, alerts = self._state, time.time(), []
         self._saved_s, previous_trouble, self._storage_trouble = time.monotonic(), self._storage_trouble, None
         try:
             with state.transaction():
                 for is_full in (False, True):
                     findings = [one for one, judged in self._findings.values() if judged == is_full]
-                    news += store_findings(state, findings, now_s, may_lower=is_full)
-                post_news(state, self._destinations, news)
+                    alerts += store_findings(state, findings, now_s, may_lower=is_full)
+                enqueue_alerts(state, self._destinations, alerts)
                 checkpoints.save_positions(state, self._positions)
                 self._analysis.save(state)
                 recording.store_hosts(state, self._hosts)
@@ -300,10 +300,11 @@ class _Loop:
         self._tell_changes(sensor)
         self._analysis.mark_saved()
         self._positions, self._findings, self._hosts, self._is_unsaved = {}, {}, {}, False
-        for worker in self._workers if news else ():
-            worker.wake()
-        for entry in news:
-            self._on_news(entry)
+        if alerts:
+            for worker in self._workers:
+                worker.wake()
+        for alert in alerts:
+            self._on_alert(alert)
         return True
 
     def _describe(self, mode: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from flowwarden.config import Config
 from flowwarden.engines.reloading import ResponseFile
 from flowwarden.engines.remembered import own_networks, remember_response
 from flowwarden.errors import FlowwardenError
-from flowwarden.outputs.courier import deliver
+from flowwarden.outputs.delivery import deliver
 from flowwarden.outputs.destinations.destination import Destination
 from flowwarden.response.responder import Responder
 from flowwarden.response.settings import Response

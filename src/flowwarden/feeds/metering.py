@@ -25,7 +25,7 @@ class Metering:
         self._delivery = Delivery(feed)
         self._ended = 0
         self._report_at_s = self._fed_s = time.monotonic()
-        self._has_news = False
+        self._has_new_input = False
         self._compile(context.statistics)
 
     @staticmethod
@@ -40,7 +40,7 @@ class Metering:
 
     def add(self, runs: Iterable[tuple[Array, Array]]) -> None:
         for packets in self._decoder.decode(runs):
-            self._fed_s, self._has_news = time.monotonic(), True
+            self._fed_s, self._has_new_input = time.monotonic(), True
             for batch in self._meter.add(packets):
                 self._delivery.parts.append(batch)
                 self._ended += len(batch.frame)
@@ -55,9 +55,9 @@ class Metering:
         if now_us is None:
             now_us = self._meter.clock_us + round(1e6 * (begin_s - self._fed_s))
         delivery.parts += self._meter.flush() if is_last else self._meter.tick(now_us)
-        if self._has_news or delivery.parts:
+        if self._has_new_input or delivery.parts:
             delivery.open_flows = list(self._meter.open_flows(opened_by_us))
-        self._has_news = begin_s - self._fed_s <= opening_us / 1e6 + _REPORT_EVERY_S and opening_us > 0
+        self._has_new_input = begin_s - self._fed_s <= opening_us / 1e6 + _REPORT_EVERY_S and opening_us > 0
         self._tally.flows += sum(len(part.frame) for part in delivery.parts if isinstance(part, FlowBatch))
         delivery.tally.absorb(self._tally)
         self._tally.discount(self._tally.counts())

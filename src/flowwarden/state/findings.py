@@ -20,7 +20,7 @@ WORST_FIRST = "level DESC, weight DESC, id"
 
 
 @dataclass(frozen=True)
-class News:
+class Alert:
     """A finding that is new or has become more severe."""
 
     finding: Finding
@@ -32,7 +32,7 @@ class News:
         return self.stored_s == self.updated_s
 
 
-def store_findings(state: State, findings: Iterable[Finding], now_s: float, may_lower: bool = True) -> list[News]:
+def store_findings(state: State, findings: Iterable[Finding], now_s: float, may_lower: bool = True) -> list[Alert]:
     """Without `may_lower`, severities only rise: the judge did not see everything that could have raised them."""
     changed, kept = [], {}
     with state.transaction():
@@ -48,25 +48,25 @@ def store_findings(state: State, findings: Iterable[Finding], now_s: float, may_
         if not was_empty:
             for finding in kept.values():
                 _supersede_parts(state, finding, kept)
-        news = [entry for entry in changed if _mark_sent(state, entry.finding)]
-        named = {key for key in {campaign_of(entry.finding) for entry in changed} if _name_campaign(state, key)}
-    for entry in news:
-        entry.finding.campaign = key if (key := campaign_of(entry.finding)) in named else None
-    return news
+        alerts = [alert for alert in changed if _mark_sent(state, alert.finding)]
+        named = {key for key in {campaign_of(alert.finding) for alert in changed} if _name_campaign(state, key)}
+    for alert in alerts:
+        alert.finding.campaign = key if (key := campaign_of(alert.finding)) in named else None
+    return alerts
 
 
-def _store(state: State, finding: Finding, stored: sqlite3.Row | None, is_hidden: bool, now_s: float) -> News:
+def _store(state: State, finding: Finding, stored: sqlite3.Row | None, is_hidden: bool, now_s: float) -> Alert:
     columns = as_columns(finding) | {"suppressed": is_hidden}
     state.insert("evidence", id=finding.id, document=json.dumps(finding.evidence))
     if stored is None:
         state.insert("findings", id=finding.id, stored_s=now_s, updated_s=now_s, **columns)
-        return News(finding, now_s, now_s)
+        return Alert(finding, now_s, now_s)
     # Security Hub ignores an update unless it is strictly later.
     updated_s = max(now_s, stored["updated_s"] + 0.001)
     state.update("findings", finding.id, updated_s=updated_s, superseded_by=None, **columns)
     if verdicts.reopen_if_worse(state, stored, finding, now_s):
         state.update("findings", finding.id, sent_level=None)
-    return News(finding, stored["stored_s"], updated_s)
+    return Alert(finding, stored["stored_s"], updated_s)
 
 
 def _mark_sent(state: State, finding: Finding) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from flowwarden.findings.finding import Finding
 from flowwarden.state.database import State
-from flowwarden.state.findings import News
+from flowwarden.state.findings import Alert
 
 _NOTE = "delivery to "
 _REFUSED_WAIT_S = 60
@@ -54,15 +54,15 @@ def forget(state: State, destination: str) -> None:
     state.rows("DELETE FROM notes WHERE name = ?", _NOTE + destination)
 
 
-def post(state: State, destination: str, news: News) -> None:
-    finding = json.dumps(news.finding.to_json())
-    state.insert("outbox", destination=destination, finding=finding, stored_s=news.stored_s, updated_s=news.updated_s)
+def post(state: State, destination: str, alert: Alert) -> None:
+    finding = json.dumps(alert.finding.to_json())
+    state.insert("outbox", destination=destination, finding=finding, stored_s=alert.stored_s, updated_s=alert.updated_s)
 
 
-def due(state: State, destination: str, now_s: float, most: int) -> dict[int, News]:
+def due(state: State, destination: str, now_s: float, most: int) -> dict[int, Alert]:
     statement = "SELECT * FROM outbox WHERE destination = ? AND due_s <= ? ORDER BY due_s, attempts, id LIMIT ?"
     return {
-        row["id"]: News(Finding.from_json(json.loads(row["finding"])), row["stored_s"], row["updated_s"])
+        row["id"]: Alert(Finding.from_json(json.loads(row["finding"])), row["stored_s"], row["updated_s"])
         for row in state.rows(statement, destination, now_s, most)
     }
 

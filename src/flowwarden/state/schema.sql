@@ -28,7 +28,7 @@ CREATE TABLE findings (
     updated_s REAL NOT NULL,
     verdict_level INTEGER, -- as it was when the verdict was given
     verdict_flows_per_minute REAL, -- likewise
-    sent_level INTEGER -- the highest at which it was news
+    sent_level INTEGER -- the highest at which it raised an alert
 );
 CREATE INDEX findings_by_key ON findings (key);
 CREATE INDEX findings_by_source ON findings (source);

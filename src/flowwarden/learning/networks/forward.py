@@ -64,8 +64,8 @@ def _lstm(xp: Any, parameters: Parameters, rows: Any) -> Any:
     weights, bias = parameters
     state = memory = xp.zeros((rows.shape[0], len(bias) // 4), rows.dtype)
     for piece in _slices(xp, rows):
-        enter, forget, show, news = xp.split(xp.concatenate([piece, state], axis=1) @ weights + bias, 4, axis=1)
-        memory = sigmoid(xp, forget + 1) * memory + sigmoid(xp, enter) * xp.tanh(news)
+        enter, forget, show, candidate = xp.split(xp.concatenate([piece, state], axis=1) @ weights + bias, 4, axis=1)
+        memory = sigmoid(xp, forget + 1) * memory + sigmoid(xp, enter) * xp.tanh(candidate)
         state = sigmoid(xp, show) * xp.tanh(memory)
     return state
 
@@ -76,8 +76,8 @@ def _gru(xp: Any, parameters: Parameters, rows: Any) -> Any:
     for piece in _slices(xp, rows):
         gates = sigmoid(xp, xp.concatenate([piece, state], axis=1) @ gate_weights + gate_bias)
         update, reset = xp.split(gates, 2, axis=1)
-        news = xp.tanh(xp.concatenate([piece, reset * state], axis=1) @ weights + bias)
-        state = state + update * (news - state)
+        candidate = xp.tanh(xp.concatenate([piece, reset * state], axis=1) @ weights + bias)
+        state = state + update * (candidate - state)
     return state
 
 

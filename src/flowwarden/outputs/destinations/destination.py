@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 from flowwarden.findings.finding import Severity
 
 if TYPE_CHECKING:
-    from flowwarden.state.findings import News
+    from flowwarden.state.findings import Alert
 
 
 class RateLimitedError(OSError):
@@ -37,7 +37,7 @@ class Destination:
     def prepare(self) -> None:
         """Do what can fail on a user's mistake, before the input is read."""
 
-    def send(self, batch: Sequence["News"]) -> dict[int, str]:
+    def send(self, batch: Sequence["Alert"]) -> dict[int, str]:
         """The cause for each position that was refused for its own content.
 
         Raises `OSError`, or `RateLimitedError`, if any other alert would have fared the same.

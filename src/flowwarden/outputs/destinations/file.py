@@ -11,7 +11,7 @@ from flowwarden.outputs.destinations.destination import Destination
 from flowwarden.outputs.ocsf import as_ocsf
 
 if TYPE_CHECKING:
-    from flowwarden.state.findings import News
+    from flowwarden.state.findings import Alert
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,10 +24,10 @@ class File(Destination):
     # json or ocsf.
     format: Literal["json", "ocsf"] = "ocsf"
 
-    def send(self, batch: Sequence["News"]) -> dict[int, str]:
+    def send(self, batch: Sequence["Alert"]) -> dict[int, str]:
         events = [
-            as_ocsf(news.finding, news.updated_s, news.is_new) if self.format == "ocsf" else news.finding.to_json()
-            for news in batch
+            as_ocsf(alert.finding, alert.updated_s, alert.is_new) if self.format == "ocsf" else alert.finding.to_json()
+            for alert in batch
         ]
         lines = "".join(json.dumps(event) + "\n" for event in events).encode()
         with Path(self.path).open("ab", buffering=0) as file:

@@ -14,7 +14,7 @@ from flowwarden.findings.kinds import KINDS
 from flowwarden.outputs.destinations.destination import Destination, RateLimitedError
 
 if TYPE_CHECKING:
-    from flowwarden.state.findings import News
+    from flowwarden.state.findings import Alert
 
 _TITLE_LENGTH, _DESCRIPTION_LENGTH, _FIELD_LENGTH, _ID_LENGTH = 256, 1024, 2048, 512
 # The type, its word in an ARN, and how AWS spells such an id. Other clouds' logs fill the same fields with names.
@@ -50,10 +50,10 @@ class SecurityHub(Destination):
     def prepare(self) -> None:
         _ = self.client
 
-    def send(self, batch: Sequence["News"]) -> dict[int, str]:
+    def send(self, batch: Sequence["Alert"]) -> dict[int, str]:
         with aws_errors("Security Hub", OSError):
             try:
-                reply = self.client.batch_import_findings(Findings=[self._as_asff(news) for news in batch])
+                reply = self.client.batch_import_findings(Findings=[self._as_asff(alert) for alert in batch])
             except self.client.exceptions.ClientError as error:
                 if error_code(error) in _THROTTLING:
                     raise RateLimitedError(f"Security Hub: {error_code(error)}") from error
@@ -62,10 +62,10 @@ class SecurityHub(Destination):
         errors = {
             entry["Id"]: f"{entry['ErrorCode']}: {entry['ErrorMessage']}" for entry in reply.get("FailedFindings", [])
         }
-        return {at: errors[news.finding.id] for at, news in enumerate(batch) if news.finding.id in errors}
+        return {at: errors[alert.finding.id] for at, alert in enumerate(batch) if alert.finding.id in errors}
 
-    def _as_asff(self, news: "News") -> dict[str, Any]:
-        finding, region = news.finding, self.client.meta.region_name
+    def _as_asff(self, alert: "Alert") -> dict[str, Any]:
+        finding, region = alert.finding, self.client.meta.region_name
         partition, account = self._partition_and_account
         provider = {
             "Severity": {"Label": finding.severity.upper()},
@@ -74,8 +74,8 @@ class SecurityHub(Destination):
         details = {name: getattr(finding, name) for name in ("source", "target", "port", "flows", "campaign")}
         details["measured"] = json.dumps(finding.evidence.get("measured", {}))
         times = {"FirstObservedAt": finding.first_seen, "LastObservedAt": finding.last_seen}
-        times |= {"CreatedAt": datetime.fromtimestamp(news.stored_s, UTC)}
-        times |= {"UpdatedAt": datetime.fromtimestamp(news.updated_s, UTC)}
+        times |= {"CreatedAt": datetime.fromtimestamp(alert.stored_s, UTC)}
+        times |= {"UpdatedAt": datetime.fromtimestamp(alert.updated_s, UTC)}
         return {
             "SchemaVersion": "2018-10-08",
             "Id": finding.id,

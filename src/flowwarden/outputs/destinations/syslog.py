@@ -14,7 +14,7 @@ from flowwarden.findings.finding import Finding, iso_wall_time
 from flowwarden.outputs.destinations.destination import Destination
 
 if TYPE_CHECKING:
-    from flowwarden.state.findings import News
+    from flowwarden.state.findings import Alert
 
 _DAEMON_FACILITY, _NOTICE = 3, 5
 _TIMEOUT_S, _ICMP_WAIT_S = 10, 0.1
@@ -36,15 +36,15 @@ class Syslog(Destination):
         if not 0 < self.port < 2**16:
             raise ValueError("port must be from 1 to 65535")
 
-    def send(self, batch: Sequence["News"]) -> dict[int, str]:
+    def send(self, batch: Sequence["Alert"]) -> dict[int, str]:
         if self.host.startswith("/"):
-            self._send_locally([_local_message(news) for news in batch])
+            self._send_locally([_local_message(alert) for alert in batch])
         elif self.transport == "tcp":
             with socket.create_connection((self.host, self.port), _TIMEOUT_S) as connection:
                 # A stream needs framing, which RFC 6587 does by counting octets.
                 connection.sendall(b"".join(b"%d %b" % (len(one), one) for one in map(_network_message, batch)))
         else:
-            self._send_by_udp([_network_message(news) for news in batch])
+            self._send_by_udp([_network_message(alert) for alert in batch])
         return {}
 
     def _send_locally(self, messages: list[bytes]) -> None:
@@ -78,19 +78,19 @@ def _connected(family: int, kind: int, address: Any) -> Iterator[socket.socket]:
         yield connection
 
 
-def _network_message(news: "News") -> bytes:
-    finding = news.finding
+def _network_message(alert: "Alert") -> bytes:
+    finding = alert.finding
     head = (
-        f"<{_priority(finding)}>1 {iso_wall_time(news.updated_s)} {socket.gethostname()} flowwarden - {finding.kind} -"
+        f"<{_priority(finding)}>1 {iso_wall_time(alert.updated_s)} {socket.gethostname()} flowwarden - {finding.kind} -"
     )
     return f"{head} {_body(finding)}".encode()
 
 
-def _local_message(news: "News") -> bytes:
+def _local_message(alert: "Alert") -> bytes:
     """journald and rsyslog's imuxsock parse neither RFC 5424 nor a host name."""
     # Such as "Sep  9 01:46:40": ctime's text without its weekday and year. It is English in every locale.
-    stamp = time.ctime(news.updated_s)[len("Sun ") : -len(" 2001")]
-    return f"<{_priority(news.finding)}>{stamp} flowwarden[{os.getpid()}]: {_body(news.finding)}".encode()
+    stamp = time.ctime(alert.updated_s)[len("Sun ") : -len(" 2001")]
+    return f"<{_priority(alert.finding)}>{stamp} flowwarden[{os.getpid()}]: {_body(alert.finding)}".encode()
 
 
 def _priority(finding: Finding) -> int:

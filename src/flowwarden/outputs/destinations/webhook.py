@@ -13,7 +13,7 @@ from flowwarden.outputs.destinations.destination import Destination, RateLimited
 from flowwarden.outputs.ocsf import as_ocsf
 
 if TYPE_CHECKING:
-    from flowwarden.state.findings import News
+    from flowwarden.state.findings import Alert
 
 _TIMEOUT_S = 10
 # Bad request, conflict, too large and unprocessable are about one alert. Any other failure is the destination's.
@@ -43,15 +43,15 @@ class Webhook(Destination):
     def _url(self) -> str:
         return (self.url or os.environ.get(self.url_env or "", "")).strip()
 
-    def send(self, batch: Sequence["News"]) -> dict[int, str]:
+    def send(self, batch: Sequence["Alert"]) -> dict[int, str]:
         import http.client
         import urllib.request as web
 
-        (news,) = batch
+        (alert,) = batch
         headers = {
             "Content-Type": "application/json",
             "User-Agent": "flowwarden",
-            "Idempotency-Key": f"{news.finding.id}-{news.finding.severity}",
+            "Idempotency-Key": f"{alert.finding.id}-{alert.finding.severity}",
             **({"Authorization": f"Bearer {os.environ[self.token_env]}"} if self.token_env else {}),
         }
         # With no handler for redirects: following one would turn the POST into a GET, and lose the finding.
@@ -59,7 +59,7 @@ class Webhook(Destination):
         for handler in (web.ProxyHandler(), web.HTTPHandler(), web.HTTPSHandler()):
             opener.add_handler(handler)
         try:
-            request = web.Request(self._url(), json.dumps(self._body(news)).encode(), headers)
+            request = web.Request(self._url(), json.dumps(self._body(alert)).encode(), headers)
             with opener.open(request, timeout=_TIMEOUT_S) as reply:
                 status, reply_headers = reply.status, reply.headers
         except (OSError, ValueError, http.client.HTTPException) as error:
@@ -74,13 +74,13 @@ class Webhook(Destination):
             raise RateLimitedError(f"HTTP {status}", wait_s)
         raise OSError(f"HTTP {status}")
 
-    def _body(self, news: "News") -> dict[str, Any]:
-        finding = news.finding
+    def _body(self, alert: "Alert") -> dict[str, Any]:
+        finding = alert.finding
         if self.format == "slack":
             text = f"[{finding.severity}] {finding.title}: {finding.summary} ({finding.id})"
             # Slack reads <...> as links and mentions.
             return {"text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"), "mrkdwn": False}
-        return as_ocsf(finding, news.updated_s, news.is_new) if self.format == "ocsf" else finding.to_json()
+        return as_ocsf(finding, alert.updated_s, alert.is_new) if self.format == "ocsf" else finding.to_json()
 
 
 def _wait_s(retry_after: str, date: str) -> float:

@@ -6,11 +6,11 @@ from threading import Event
 import pytest
 
 from flowwarden.findings.finding import Finding, Severity
-from flowwarden.outputs import courier
+from flowwarden.outputs import delivery
 from flowwarden.outputs.destinations.file import File
 from flowwarden.outputs.destinations.webhook import Webhook
 from flowwarden.state import outbox
-from flowwarden.state.findings import News
+from flowwarden.state.findings import Alert
 from flowwarden.state.health import problems_of
 
 DAY_S = 86400
@@ -43,12 +43,12 @@ def hook(receiver):
 def post(state, destination, numbers):
     findings = [Finding(str(n), "port_scan", Severity.HIGH, "192.0.2.1", None, 22, None, None, 3, "") for n in numbers]
     with state.transaction():
-        courier.post_news(state, [destination], [News(one, time.time(), time.time()) for one in findings])
+        delivery.enqueue_alerts(state, [destination], [Alert(one, time.time(), time.time()) for one in findings])
 
 
 def watch_for(seconds, state, destination, clock):
     for _ in range(seconds):
-        courier.deliver(state, destination, clock.now_s + 5)
+        delivery.deliver(state, destination, clock.now_s + 5)
         clock.wait(1)
 
 
@@ -101,7 +101,7 @@ def test_retry_after_is_honoured_within_bounds(state, receiver, hook, clock, sta
 def test_an_alert_that_the_receiver_cannot_take_does_not_hold_up_the_rest(state, receiver, hook, clock, status):
     receiver.answer = lambda body: (status if body["id"] == "0" else 200, {})
     post(state, hook, range(5))
-    (line,) = courier.finish_delivery(state, [hook], stopping=clock)
+    (line,) = delivery.finish_delivery(state, [hook], stopping=clock)
     assert taken(receiver) == [1, 2, 3, 4] and line.startswith(f"1 alert not sent to webhook: HTTP {status}.")
     assert problems(state) == [f"webhook: 1 waiting: HTTP {status}"]
 
@@ -135,7 +135,7 @@ def test_an_alert_is_given_up_openly_and_only_if_the_receiver_takes_others(
 def test_a_run_waits_out_a_rate_limit_and_sends_everything_in_order(state, receiver, hook, clock, caplog):
     receiver.answer = lambda body: (200, {}) if receiver.requests % 2 else (429, {"Retry-After": "2"})
     post(state, hook, range(60))
-    assert courier.finish_delivery(state, [hook], stopping=clock) == []
+    assert delivery.finish_delivery(state, [hook], stopping=clock) == []
     assert taken(receiver) == list(range(60)) and caplog.text.count("HTTP 429") == 1 and not problems(state)
 
 
@@ -148,7 +148,7 @@ def test_a_run_says_what_it_left_unsent_and_does_not_wait_in_vain(
     receiver.answer, file = lambda body: (status, headers), File(path=str(tmp_path / "events"))
     for destination in (hook, file):
         post(state, destination, range(9))
-    (line,) = courier.finish_delivery(state, [hook, file], stopping=clock)
+    (line,) = delivery.finish_delivery(state, [hook, file], stopping=clock)
     assert line.startswith(f"9 alerts not sent to webhook: HTTP {status}.") and "s3cret" not in line
     assert clock.now_s - Clock.now_s <= most_s and receiver.requests < 9
 
@@ -161,13 +161,13 @@ def test_the_next_run_tries_at_once_unless_it_was_asked_to_wait(state, receiver,
     post(state, hook, [0])
     watch_for(100, state, hook, clock)
     receiver.answer = lambda body: (200, {})
-    courier.start_delivery(state, [hook])
+    delivery.start_delivery(state, [hook])
     watch_for(1, state, hook, clock)
     assert taken(receiver) == sent
 
 
 def test_alerts_that_nothing_is_sending_show_in_health_within_a_minute(state, hook, clock):
-    courier.start_delivery(state, [hook])
+    delivery.start_delivery(state, [hook])
     clock.wait(DAY_S)
     post(state, hook, [0])
     assert not problems(state)
@@ -179,18 +179,18 @@ def test_a_run_without_the_destination_keeps_its_alerts_says_so_and_is_healthy(s
     receiver.answer = lambda body: (404, {})
     post(state, hook, range(3))
     watch_for(1, state, hook, clock)
-    courier.start_delivery(state, [])
-    assert courier.finish_delivery(state, []) == [] and not problems(state)
+    delivery.start_delivery(state, [])
+    assert delivery.finish_delivery(state, []) == [] and not problems(state)
     assert "Keeping 3 unsent alerts" in caplog.text
     receiver.answer = lambda body: (200, {})
-    courier.start_delivery(state, [hook])
-    assert courier.finish_delivery(state, [hook]) == [] and taken(receiver) == [0, 1, 2]
+    delivery.start_delivery(state, [hook])
+    assert delivery.finish_delivery(state, [hook]) == [] and taken(receiver) == [0, 1, 2]
 
 
 def test_a_removed_destinations_alerts_are_dropped_after_a_month_and_that_is_recorded(state, hook, clock, caplog):
     post(state, hook, range(3))
     for days, waiting in [(99, 3), (29, 3), (2, 0)]:
         clock.wait(days * DAY_S)
-        courier.start_delivery(state, [])
+        delivery.start_delivery(state, [])
         assert outbox.waiting(state, "webhook") == waiting
     assert "Dropped 3 unsent alerts" in caplog.text and state.audit_log()[0]["subject"] == "webhook"

@@ -1,6 +1,6 @@
-"""From news to the outbox, and from there to each destination.
+"""From alerts to the outbox, and from there to each destination.
 
-A run calls `start_delivery` once, `post_news` in the transaction that stores its findings, `deliver` as often as it
+A run calls `start_delivery` once, `enqueue_alerts` in the transaction that stores its findings, `deliver` as often as it
 likes while it lasts, and `finish_delivery` at its end. Whatever fails is logged here, and shows in `outbox.backlog`.
 """
 
@@ -15,7 +15,7 @@ from flowwarden.outputs.destinations.destination import Destination, RateLimited
 from flowwarden.outputs.text import printable
 from flowwarden.state import outbox
 from flowwarden.state.database import State
-from flowwarden.state.findings import News
+from flowwarden.state.findings import Alert
 from flowwarden.state.outbox import Standing
 
 _DAY_S = 86400
@@ -67,8 +67,8 @@ def _note_absence(state: State, label: str, now_s: float) -> None:
     _log.info(line)
 
 
-def post_news(state: State, destinations: Sequence[Destination], news: Iterable[News]) -> None:
-    for entry in news:
+def enqueue_alerts(state: State, destinations: Sequence[Destination], alerts: Iterable[Alert]) -> None:
+    for entry in alerts:
         for destination in destinations:
             if entry.finding.severity.level >= destination.min_severity.level:
                 outbox.post(state, destination.label, entry)
@@ -113,7 +113,7 @@ def _back_off(state: State, label: str, latest: Standing, tried: list[int], erro
             outbox.put_last(state, tried, now_s)
 
 
-def _settle(state: State, label: str, latest: Standing, batch: Mapping[int, News], refused: dict[int, str]) -> None:
+def _settle(state: State, label: str, latest: Standing, batch: Mapping[int, Alert], refused: dict[int, str]) -> None:
     now_s, taken = time.time(), [number for number in batch if number not in refused]
     latest.cause, latest.failures, latest.resume_s, latest.is_rate_limited = None, 0, 0, False
     if taken:
@@ -121,13 +121,13 @@ def _settle(state: State, label: str, latest: Standing, batch: Mapping[int, News
     with state.transaction():
         outbox.remove(state, taken)
         for number, refusals in outbox.refuse(state, label, refused, now_s).items():
-            news, cause = batch[number], refused[number]
+            alert, cause = batch[number], refused[number]
             _tell_once(latest, f"{label} refused an alert: {cause}")
-            is_old = now_s - news.updated_s > _KEPT_WHILE_REFUSED_S
-            if is_old and refusals >= _FEWEST_REFUSALS and latest.sent_s > news.updated_s:
+            is_old = now_s - alert.updated_s > _KEPT_WHILE_REFUSED_S
+            if is_old and refusals >= _FEWEST_REFUSALS and latest.sent_s > alert.updated_s:
                 outbox.remove(state, [number])
-                state.audit(now_s, "delivery", "drop", label, f"finding {news.finding.id}: {cause}")
-                _log.info(f"Gave up sending finding {news.finding.id} to {label}, which takes others: {cause}.")
+                state.audit(now_s, "delivery", "drop", label, f"finding {alert.finding.id}: {cause}")
+                _log.info(f"Gave up sending finding {alert.finding.id} to {label}, which takes others: {cause}.")
         outbox.set_standing(state, label, latest)
 
 
