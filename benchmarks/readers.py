@@ -57,15 +57,15 @@ def measure(name, text):
     """The records lie in one file of half a million that is read again and again, as a folder of hourly logs would be."""
     (path := WORK / "records").write_bytes(text)
     list((reader := FlowReader(path)).unpaired())
-    content, bare = repeated(text, round(RECORDS / FILES / reader.tally.records))
+    content, bare = repeated(text, round(RECORDS / FILES / reader.stats.records))
     path.write_bytes(content)
     reader = FlowReader([path] * FILES)
     ours, theirs = (
         seconds(lambda: sum(1 for _ in reader.unpaired())),
         seconds(lambda: [len(bare(path)) for _ in range(FILES)]),
     )
-    assert not reader.tally.incomplete
-    scale = RECORDS / reader.tally.records
+    assert not reader.stats.incomplete
+    scale = RECORDS / reader.stats.records
     print_row(name, f"{ours * scale:.1f}", f"{theirs * scale:.1f}", f"{ours / theirs:.1f}x")
     path.unlink()
 

@@ -10,8 +10,8 @@ from flowwarden.engines.learner import Learner
 from flowwarden.engines.live import LiveAnalysis
 from flowwarden.engines.models import NO_MODELS
 from flowwarden.feeds.feed import Delivery
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.schema import FlowBatch
-from flowwarden.flows.tally import Tally
 from flowwarden.readers.reader import FlowReader
 from flowwarden.response.responder import Responder
 from flowwarden.state.blocks import active_blocks
@@ -24,7 +24,7 @@ def blocked_in_replay(inputs, step_s=900):
     flows, config = pl.concat([batch.frame for batch in FlowReader(inputs)], how="diagonal"), Config()
     steps = flows.with_columns(now_s=(pl.col("end").dt.epoch("s") // step_s + 1) * step_s).sort("now_s")
     with tempfile.TemporaryDirectory() as folder, State(folder, create=True) as state:
-        analysis = LiveAnalysis(config, NO_MODELS, Learner(Path(folder), 0, None), Tally())
+        analysis = LiveAnalysis(config, NO_MODELS, Learner(Path(folder), 0, None), IngestStats())
         responder = Responder(state, config.response, [], None)
         for number, ((now_s,), step) in enumerate(steps.partition_by("now_s", as_dict=True).items()):
             analysis.take(Delivery("replay", [FlowBatch(step.drop("now_s"))]), now_s)

@@ -25,7 +25,7 @@ with atheris.instrument_imports(include=["flowwarden"]):
 
     from flowwarden.errors import FlowwardenError
     from flowwarden.flows.addresses import format_addresses, parse_addresses
-    from flowwarden.flows.tally import Tally
+    from flowwarden.flows.ingest_stats import IngestStats
     from flowwarden.meter.containers import read_frames
     from flowwarden.meter.meter import Decoder, Meter
     from flowwarden.readers.reader import FlowReader
@@ -39,15 +39,15 @@ def read_text(data):
 
 
 def read_capture(data):
-    meter, outcomes = Meter(tally := Tally(), max_open_flows=256), []
+    meter, outcomes = Meter(stats := IngestStats(), max_open_flows=256), []
     try:
-        for decoded in Decoder(tally).decode(read_frames(io.BytesIO(data))):
+        for decoded in Decoder(stats).decode(read_frames(io.BytesIO(data))):
             list(meter.add(decoded))
             outcomes += decoded[["protocol", "header_bytes", "is_later_fragment", "is_ssh"]].tolist()
             outcomes += [(int(min(packet["tunnel_id"], 0)), bool(packet["src_high"])) for packet in decoded]
     except FlowwardenError as error:
         outcomes.append(str(error)[:10])
-    for outcome in [*outcomes, *tally.skipped]:
+    for outcome in [*outcomes, *stats.skipped]:
         branch_for(hash(outcome) % 512)()
 
 

@@ -65,7 +65,7 @@ def score(flows: DataFrame, model: ModelInput, *, config: ConfigInput = None) ->
             reader = FlowReader(pl.DataFrame(table), options, keep_bad_rows=True)
             verdicts = [classifier.score(part) for part in reader.unpaired() if isinstance(part, FlowBatch)]
             if sum(map(len, verdicts)) != len(table):
-                raise FlowwardenError(next(iter(reader.tally.unreadable), "since and until cannot be used here"))
+                raise FlowwardenError(next(iter(reader.stats.unreadable), "since and until cannot be used here"))
             predicted, scores = pl.concat(verdicts).to_arrow().columns
             yield from (
                 table.append_column("predicted", predicted.cast("string")).append_column("score", scores).to_batches()

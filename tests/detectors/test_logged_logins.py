@@ -42,15 +42,15 @@ def test_the_logged_outcome_overrules_the_sizes(tmp_path, shape, accepted, is_gu
     (logs / "conn.log").write_bytes(zeek(sessions))
     (logs / "ssh.log").write_bytes(ssh_log(sessions, accepted, as_json))
     expected = [("medium", 40)] if is_guessing else []
-    result, tally = flowwarden.detect(logs), flowwarden.watch(logs, tmp_path / "state", once=True)
+    result, stats = flowwarden.detect(logs), flowwarden.watch(logs, tmp_path / "state", once=True)
     for findings in (result, stored(tmp_path / "state")):
         assert [(one.severity, one.flows) for one in findings] == expected
-    assert result.tally.flows == tally.flows == len(flowwarden.read_flows(logs)) == 40
+    assert result.stats.flows == stats.flows == len(flowwarden.read_flows(logs)) == 40
     with State(tmp_path / "state") as state:
         assert len(active_blocks(state, 0)) == len(expected)
 
 
 def test_the_cloud_vms_ssh_logs_add_no_flow_and_lose_no_guesser(data):
     alone, both = (flowwarden.detect(str(data / "flows" / name)) for name in ("rita-cloud-vm/2024*", "rita-cloud-vm"))
-    assert both.tally.files["zeek-ssh"] and both.tally.flows == alone.tally.flows
+    assert both.stats.files["zeek-ssh"] and both.stats.flows == alone.stats.flows
     assert {(one.kind, one.source, one.severity) for one in both} >= {(f.kind, f.source, f.severity) for f in alone}

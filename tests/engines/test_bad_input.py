@@ -119,8 +119,8 @@ def test_input_that_was_all_skipped_says_that_there_was_nothing_to_judge(name, l
     result = command("watch", logs, "--state", tmp_path / "state", "--once", *options)
     (verdict,) = [line for line in result.err.splitlines() if line.startswith("Nothing to judge: ")]
     assert result.status == status and reason in verdict
-    tally = flowwarden.watch(logs, tmp_path / "other", once=True, config=shared.configure(None, since="2030-01-01"))
-    assert shared.findings_text([], "table", set(), False, False, tally) == f"{verdict}\n"
+    stats = flowwarden.watch(logs, tmp_path / "other", once=True, config=shared.configure(None, since="2030-01-01"))
+    assert shared.findings_text([], "table", set(), False, False, stats) == f"{verdict}\n"
 
 
 def test_a_run_on_a_timer_that_finds_no_new_flow_is_not_bad_input(logs, tmp_path, command):

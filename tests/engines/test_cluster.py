@@ -78,7 +78,7 @@ def test_the_cloud_vms_findings_are_those_of_one_machine_though_an_executor_dies
     if "vpc" in name:
         killer.start()
     found, expected = flowwarden.detect(data / "flows" / name, spark=spark), flowwarden.detect(data / "flows" / name)
-    assert as_json(found) == as_json(expected) and found.tally.flows == expected.tally.flows
+    assert as_json(found) == as_json(expected) and found.stats.flows == expected.stats.flows
     assert len(killed) == ("vpc" in name)
 
 
@@ -169,7 +169,7 @@ def test_copies_count_once_and_a_name_need_not_be_utf_8(spark, tmp_path):
     (tmp_path / os.fsdecode(b"caf\xe9.log")).write_bytes(content)
     (tmp_path / "conn.log.gz").write_bytes(gzip.compress(content[:-5000]))
     found = flowwarden.detect([tmp_path, tmp_path], spark=spark)
-    assert (found.tally.flows, found.tally.skipped["files that repeat other input"]) == (len(DAY), 3)
+    assert (found.stats.flows, found.stats.skipped["files that repeat other input"]) == (len(DAY), 3)
     assert as_json(found) == as_json(tables.detect(DAY))
 
 
@@ -184,6 +184,6 @@ def test_a_connection_with_only_interim_reports_counts_once_whichever_tasks_read
     for hours in (1, 2):
         (logs / f"conn_long.{hours}.log").write_bytes(renderers.zeek([report(40001, hours), report(40002, hours)]))
     for cluster in (None, spark):
-        tally = write_flows(logs, str(tmp_path / "flows.parquet"), Config(), cluster)
+        stats = write_flows(logs, str(tmp_path / "flows.parquet"), Config(), cluster)
         flows = pl.read_parquet(tmp_path / "flows.parquet").select("src_port", "src_payload_bytes")
-        assert flows.rows() == [(40001, 15000), (40002, 10000)] and (tally.flows, tally.skipped.total()) == (2, 3)
+        assert flows.rows() == [(40001, 15000), (40002, 10000)] and (stats.flows, stats.skipped.total()) == (2, 3)

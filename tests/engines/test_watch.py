@@ -37,7 +37,7 @@ def test_killed_at_50_random_moments_it_loses_and_doubles_nothing(tmp_path):
     assert records_stored(tmp_path / "state") > 0
     subprocess.run([*arguments, "--once"], check=True, capture_output=True)
     expected, found = flowwarden.detect(logs), stored(tmp_path / "state")
-    assert essence(found) == essence(expected) and records_stored(tmp_path / "state") == expected.tally.records
+    assert essence(found) == essence(expected) and records_stored(tmp_path / "state") == expected.stats.records
     sent = {json.loads(line)["id"] for line in (tmp_path / "sent").read_text().splitlines()}
     assert sent == {finding.id for finding in found if finding.severity != "low"}
 

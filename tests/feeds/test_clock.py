@@ -5,8 +5,8 @@ import pytest
 
 from flowwarden.feeds.clock import ClockCheck
 from flowwarden.feeds.feed import Delivery
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.schema import TIME
-from flowwarden.flows.tally import Tally
 from tests.support import renderers, traffic
 from tests.support.processes import append, eventually, problems, watching
 
@@ -20,7 +20,7 @@ def problems_after(sightings):
         records = pl.DataFrame({"end": [round((begin_s + elapsed_s - lag_s) * 1e6)]}).cast(TIME)
         # Each in a run of its own, as on a timer.
         check = ClockCheck("logs", stored)
-        check.observe(Delivery("logs", [records], tally=Tally.of({"files": {"nfdump": 1}})), begin_s + elapsed_s)
+        check.observe(Delivery("logs", [records], stats=IngestStats.of({"files": {"nfdump": 1}})), begin_s + elapsed_s)
         stored = check.to_json()
     return check.problems()
 

@@ -179,8 +179,8 @@ def test_one_torn_line_is_a_bad_row_and_no_problem(logs, state):
     (log := logs / "conn.log").write_bytes(HEADER + b"".join(ROWS[:20]))
     flowwarden.watch(logs, state, once=True)
     append(log, ROWS[20][:40] + b"\n")
-    tally = flowwarden.watch(logs, state, once=True)
-    assert (tally.bad_rows.total(), tally.unreadable, problems(state)) == (1, [], [])
+    stats = flowwarden.watch(logs, state, once=True)
+    assert (stats.bad_rows.total(), stats.unreadable, problems(state)) == (1, [], [])
 
 
 def test_new_files_that_are_all_damaged_are_a_problem_and_one_is_not(logs, state):

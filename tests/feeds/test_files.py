@@ -28,7 +28,7 @@ def test_a_growing_file_of_any_format_gives_what_detect_gives(name, tmp_path):
         subprocess.run(["touch", "-d", "-1 hour", path])
     expected = flowwarden.detect(path)
     assert essence(stored(tmp_path / "state")) == essence(expected)
-    assert (results[0].flows, results[0].incomplete) == (expected.tally.flows, False)
+    assert (results[0].flows, results[0].incomplete) == (expected.stats.flows, False)
 
 
 @pytest.mark.parametrize("watched", ["logs", "logs/conn.log"])
@@ -70,8 +70,8 @@ def test_a_bad_row_is_located_in_the_whole_file_and_stalls_nothing(tmp_path):
     (path := tmp_path / "conn.log").write_bytes(b"".join((rows := zeek(DAY).splitlines(keepends=True))[:100]))
     flowwarden.watch(path, tmp_path / "state", once=True)
     append(path, b"".join([*rows[100:110], b"nonsense\n", *rows[110:]]))
-    tally = flowwarden.watch(path, tmp_path / "state", once=True)
-    assert "line 111:" in tally.bad_row_places[0]
+    stats = flowwarden.watch(path, tmp_path / "state", once=True)
+    assert "line 111:" in stats.bad_row_places[0]
     assert flowwarden.watch(path, tmp_path / "state", once=True).records == 0
 
 

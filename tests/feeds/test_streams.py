@@ -40,7 +40,7 @@ def test_a_compressed_copy_in_another_source_counts_once(name, is_later, sources
     (sources[1] / "flows.gz").write_bytes(gzip.compress(content))
     assert once().skipped[COPIES] == 1
     assert essence(stored(tmp_path / "state")) == essence(expected := flowwarden.detect(sources[0]))
-    assert note(tmp_path / "state", "counts")["flows"] == expected.tally.flows
+    assert note(tmp_path / "state", "counts")["flows"] == expected.stats.flows
 
 
 def test_overlapping_sources_count_a_growing_file_once(sources, tmp_path):

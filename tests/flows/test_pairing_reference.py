@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 
 from flowwarden.flows.addresses import ADDRESS, to_number
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.pairing import Pairing
 from flowwarden.flows.schema import TIME, with_text_addresses
-from flowwarden.flows.tally import Tally
 from tests.references.pairing import Conversation, Record, conversations
 from tests.support.traffic import NOON_S
 
@@ -63,7 +63,7 @@ def as_frame(records):
 
 
 def paired(records, batch_rows):
-    pairing = Pairing(Tally())
+    pairing = Pairing(IngestStats())
     for batch in as_frame(records).iter_slices(batch_rows):
         pairing.add(batch)
     found = []

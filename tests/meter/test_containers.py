@@ -31,15 +31,15 @@ def test_every_container_gives_the_same_flows(content):
 def test_a_cut_capture_gives_the_flows_up_to_the_cut(write):
     chance = random.Random(0)
     for whole in chance.sample(range(1, len(FRAMES)), 8):
-        flows, tally = read(write(FRAMES)[: len(write(FRAMES[:whole])) + chance.randint(1, 50)])
+        flows, stats = read(write(FRAMES)[: len(write(FRAMES[:whole])) + chance.randint(1, 50)])
         assert flows.equals(read(write(FRAMES[:whole]))[0])
-        assert "cut off" in tally.unreadable[0]
+        assert "cut off" in stats.unreadable[0]
 
 
 def test_a_cut_gzip_gives_what_it_holds():
     content = gzip.compress(packets.pcap(FRAMES))
-    flows, tally = read(content[: len(content) // 2])
-    assert len(flows) > 2 and "cut off" in tally.unreadable[0]
+    flows, stats = read(content[: len(content) // 2])
+    assert len(flows) > 2 and "cut off" in stats.unreadable[0]
 
 
 def test_an_absurd_length_is_damage():

@@ -81,9 +81,9 @@ def test_nesting_has_a_limit():
     packet = INNER
     for _ in range(20):
         packet = p.ip("10.9.0.1", "10.9.0.2", 4, packet)
-    flows, tally = read(p.pcap([(1, p.ethernet(packet))]))
+    flows, stats = read(p.pcap([(1, p.ethernet(packet))]))
     assert flows["protocol"].to_list() == [4]
-    assert "too deeply" in next(iter(tally.skipped))
+    assert "too deeply" in next(iter(stats.skipped))
 
 
 def test_ipv6_extension_headers():

@@ -3,7 +3,7 @@ import io
 import numpy as np
 import polars as pl
 
-from flowwarden.flows.tally import Tally
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.meter.containers import read_frames
 from flowwarden.meter.meter import EVICTED, Decoder, Meter
 from tests.support import packets as p
@@ -26,13 +26,13 @@ OPENING = [(0, True, p.SYN), (0.1, False, p.SYN | p.ACK), (0.2, True, p.ACK)]
 
 
 def decoded(content):
-    return np.concatenate(list(Decoder(Tally()).decode(read_frames(io.BytesIO(content)))))
+    return np.concatenate(list(Decoder(IngestStats()).decode(read_frames(io.BytesIO(content)))))
 
 
 def metered(packets, piece, **options):
-    meter = Meter(tally := Tally(), **options)
+    meter = Meter(stats := IngestStats(), **options)
     batches = [batch for at in range(0, len(packets), piece) for batch in meter.add(packets[at : at + piece])]
-    return pl.concat(batch.frame for batch in [*batches, *meter.flush()]).sort("start", "src_port"), tally
+    return pl.concat(batch.frame for batch in [*batches, *meter.flush()]).sort("start", "src_port"), stats
 
 
 def test_a_long_connection_goes_on_in_a_second_flow_with_the_same_opener():
@@ -62,17 +62,17 @@ def test_batch_size_and_table_size_change_nothing_while_nothing_is_evicted():
     packets = decoded(renderers.capture(traffic.browsing(flows=300, hours=5)))
     whole, _ = metered(packets, len(packets))
     for piece, size in [(7, 2**20), (1000, 32)]:
-        flows, tally = metered(packets, piece, max_open_flows=size)
-        assert flows.equals(whole) and not tally.skipped
+        flows, stats = metered(packets, piece, max_open_flows=size)
+        assert flows.equals(whole) and not stats.skipped
 
 
 def test_a_full_table_evicts_and_counts_but_loses_no_packet():
-    flows, tally = metered(decoded(renderers.capture(traffic.flood(attempts=500))), 100, max_open_flows=64)
-    assert flows["src_packets"].sum() == 500 and 400 < tally.skipped[EVICTED] < 500
+    flows, stats = metered(decoded(renderers.capture(traffic.flood(attempts=500))), 100, max_open_flows=64)
+    assert flows["src_packets"].sum() == 500 and 400 < stats.skipped[EVICTED] < 500
 
 
 def test_an_open_flow_can_be_looked_at_and_goes_on():
-    packets, meter = decoded(exchange(*OPENING, (20, True, p.ACK), (21, False, p.ACK))), Meter(Tally())
+    packets, meter = decoded(exchange(*OPENING, (20, True, p.ACK), (21, False, p.ACK))), Meter(IngestStats())
     parts = [*meter.add(packets[:3]), *meter.open_flows(-1), *meter.open_flows(SECOND_US), *meter.add(packets[3:])]
     assert list(meter.tick(3000 * SECOND_US)) == []
     flows = pl.concat([part.frame for part in [*parts, *meter.tick(4000 * SECOND_US)]], how="diagonal")
@@ -97,6 +97,6 @@ def test_a_blindly_forged_acknowledgement_is_no_handshake():
 
 
 def test_one_packet_from_the_far_future_does_not_move_the_clock():
-    meter = Meter(Tally())
+    meter = Meter(IngestStats())
     list(meter.add(decoded(exchange(*OPENING, (4 * 10**9, True, p.ACK)))))
     assert meter.clock_us < SECOND_US

@@ -7,7 +7,7 @@ import pytest
 
 import flowwarden
 from flowwarden.errors import FlowwardenError
-from flowwarden.flows.tally import LOST_BY_AWS
+from flowwarden.flows.ingest_stats import LOST_BY_AWS
 from tests.support import traffic
 from tests.support.renderers import AWS_FIELDS, aws, aws_lines, aws_records, lines
 from tests.support.tables import detect, kinds_and_sources, read
@@ -18,8 +18,8 @@ LINES = aws_lines(RECORDS)
 
 
 def flows_of(content, **options):
-    flows, tally = read(content, **options)
-    assert not tally.incomplete
+    flows, stats = read(content, **options)
+    assert not stats.incomplete
     return flows.sort("src_port")
 
 
@@ -83,8 +83,8 @@ def test_nodata_and_skipdata_are_valid_and_counted():
         f"2 012345678901 eni-0aa11111 - - - - - - - 1767268800 1767268860 - {status}"
         for status in ("NODATA", "SKIPDATA")
     ]
-    flows, tally = read(lines(silent * 30 + LINES))
-    assert len(flows) == 20 and not tally.incomplete and tally.skipped[LOST_BY_AWS] == 30 and tally.records == 100
+    flows, stats = read(lines(silent * 30 + LINES))
+    assert len(flows) == 20 and not stats.incomplete and stats.skipped[LOST_BY_AWS] == 30 and stats.records == 100
 
 
 def test_transit_gateway_rows_may_be_mixed_in():

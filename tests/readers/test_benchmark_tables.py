@@ -55,9 +55,9 @@ PUBLISHED = (
 
 
 def test_the_published_files_oddities():
-    flows, tally = read(PUBLISHED)
+    flows, stats = read(PUBLISHED)
     assert [(start.month, start.hour) for start in flows["start"]] == [(3, 8), (3, 13), (3, 12)]
-    assert not tally.incomplete and tally.skipped == {"repeated header lines": 1, "empty lines": 3}
+    assert not stats.incomplete and stats.skipped == {"repeated header lines": 1, "empty lines": 3}
     collector = ExampleCollector()
     for batch in FlowReader(source(PUBLISHED)):
         collector.add(batch)
@@ -91,5 +91,5 @@ def test_every_real_cic_table_has_its_columns_recognised(data):
     paths = [path for path in (data / "benchmarks").glob("c*/**/*") if path.is_file()]
     assert len(paths) > 60
     for path in paths:
-        flows, tally = read(path)
-        assert not tally.incomplete and len(set(flows.columns) & set(STATISTIC_UNITS)) >= 76, path.name
+        flows, stats = read(path)
+        assert not stats.incomplete and len(set(flows.columns) & set(STATISTIC_UNITS)) >= 76, path.name

@@ -35,8 +35,8 @@ def ordered(content):
 
 @every_format
 def test_fields_mean_the_same(name):
-    flows, tally = read(RENDERERS[name](FLOWS))
-    assert flows.columns[:12] == list(COMMON_COLUMNS) and not tally.incomplete
+    flows, stats = read(RENDERERS[name](FLOWS))
+    assert flows.columns[:12] == list(COMMON_COLUMNS) and not stats.incomplete
     for flow, one in zip(
         flows.sort("src_port").iter_rows(named=True), sorted(FLOWS, key=lambda one: one.src_port), strict=True
     ):
@@ -124,7 +124,7 @@ def printed(*arguments):
 def test_nfpcapd_sees_the_same_findings(layout, eventful_capture, program, tmp_path):
     printed(program("nfpcapd"), "-r", eventful_capture, "-w", tmp_path)
     result = flowwarden.detect(printed(program("nfdump"), "-R", tmp_path, "-o", layout))
-    assert kinds_and_sources(result) == traffic.EVENTFUL_FINDINGS and not result.tally.incomplete
+    assert kinds_and_sources(result) == traffic.EVENTFUL_FINDINGS and not result.stats.incomplete
 
 
 @pytest.mark.parametrize("options", [["-n", "-Z", "b"], []], ids=["flags", "words and port names"])
@@ -134,7 +134,7 @@ def test_argus_sees_the_same_findings(options, eventful_capture, program, tmp_pa
     result = flowwarden.detect(
         printed(program("ra"), "-r", tmp_path / "day.argus", "-u", "-c", ",", *options, "-s", *fields)
     )
-    assert kinds_and_sources(result) == traffic.EVENTFUL_FINDINGS and not result.tally.incomplete
+    assert kinds_and_sources(result) == traffic.EVENTFUL_FINDINGS and not result.stats.incomplete
 
 
 def test_carriage_returns_alone_end_lines():

@@ -16,9 +16,9 @@ COPIES = "files that repeat other input"
 
 
 def counts(inputs):
-    tally = flowwarden.detect(inputs).tally
-    assert not tally.incomplete
-    return tally.flows, tally.skipped[COPIES]
+    stats = flowwarden.detect(inputs).stats
+    assert not stats.incomplete
+    return stats.flows, stats.skipped[COPIES]
 
 
 def written(folder, *contents):

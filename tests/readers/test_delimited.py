@@ -66,8 +66,8 @@ RESAVED = {
 
 @pytest.mark.parametrize("name", RESAVED)
 def test_a_resaved_table_reads_like_the_clean_one(name):
-    flows, tally = read(RESAVED[name])
-    assert flows.equals(CLEAN) and not tally.incomplete
+    flows, stats = read(RESAVED[name])
+    assert flows.equals(CLEAN) and not stats.incomplete
 
 
 def test_an_ambiguous_date_is_refused_until_the_order_is_given():
@@ -91,15 +91,15 @@ def test_an_ambiguous_date_is_refused_until_the_order_is_given():
     ],
 )
 def test_a_bad_row_is_counted_and_located(row, cause):
-    flows, tally = read(table([*ROWS[:4], row, *ROWS[5:]]))
-    assert len(flows) == 11 and tally.bad_rows.total() == 1
-    assert tally.bad_row_places[0].startswith(f"input.log, line 6: {cause}")
+    flows, stats = read(table([*ROWS[:4], row, *ROWS[5:]]))
+    assert len(flows) == 11 and stats.bad_rows.total() == 1
+    assert stats.bad_row_places[0].startswith(f"input.log, line 6: {cause}")
 
 
 @pytest.mark.parametrize("line", [b'{"ts": 1', b"[1]", b"words", b'{"ts": {"a": 1}}'])
 def test_a_bad_json_line_is_counted_and_located(line):
-    flows, tally = read(zeek_json(CONNECTIONS[:2]) + b"\n" + line + b"\n" + zeek_json(CONNECTIONS[2:]))
-    assert len(flows) == 12 and tally.bad_row_places[0].startswith("input.log, line 4")
+    flows, stats = read(zeek_json(CONNECTIONS[:2]) + b"\n" + line + b"\n" + zeek_json(CONNECTIONS[2:]))
+    assert len(flows) == 12 and stats.bad_row_places[0].startswith("input.log, line 4")
 
 
 def test_a_wholly_bad_file_is_refused_with_the_cause():
@@ -108,10 +108,10 @@ def test_a_wholly_bad_file_is_refused_with_the_cause():
 
 
 def test_a_flow_that_ends_before_it_starts_is_repaired_and_counted():
-    flows, tally = read(table(changed([7], lambda cell: "-3")))
-    assert flows["end"].equals(flows["start"]) and tally.repaired.total() == 12
+    flows, stats = read(table(changed([7], lambda cell: "-3")))
+    assert flows["end"].equals(flows["start"]) and stats.repaired.total() == 12
 
 
 def test_a_line_has_a_limit():
-    _, tally = read(aws(CONNECTIONS) + b"x" * 2**21)
-    assert "longer than 1 MiB" in tally.unreadable[0] and tally.records == 24
+    _, stats = read(aws(CONNECTIONS) + b"x" * 2**21)
+    assert "longer than 1 MiB" in stats.unreadable[0] and stats.records == 24

@@ -65,8 +65,8 @@ def test_an_attack_in_any_of_the_openers_records_labels_the_flow():
 @either_layout
 @pytest.mark.parametrize(("name", "mapping"), [("sampling_rate", {}), ("one_in", {"sampling_rate": "one_in"})])
 def test_sampled_sizes_are_scaled_and_the_run_says_so(layout, name, mapping):
-    flows, tally = read(layout(ROW | {"n": 10, "size": 15_000, name: 100}), columns=ONE_WAY | mapping)
-    assert flows["src_bytes"].item() == 1_500_000 and "every packet" in tally.lacking and tally.repaired.total() == 1
+    flows, stats = read(layout(ROW | {"n": 10, "size": 15_000, name: 100}), columns=ONE_WAY | mapping)
+    assert flows["src_bytes"].item() == 1_500_000 and "every packet" in stats.lacking and stats.repaired.total() == 1
 
 
 @pytest.mark.parametrize("columns", [ENDS, ONE_WAY], ids=["two-way", "one-way"])
@@ -76,8 +76,8 @@ def test_a_firewalls_verdict_is_the_outcome(columns, verdict):
 
 
 def test_what_is_not_mapped_is_reported_as_lacking():
-    _, tally = read(as_csv(ROW), columns={name: ENDS[name] for name in ("start", "src_ip", "dst_ip")})
-    assert tally.lacking == {"flags", "ports", "protocol", "sizes"}
+    _, stats = read(as_csv(ROW), columns={name: ENDS[name] for name in ("start", "src_ip", "dst_ip")})
+    assert stats.lacking == {"flags", "ports", "protocol", "sizes"}
 
 
 def test_seconds_since_a_capture_began_are_said_to_be_no_dates(command, tmp_path):

@@ -40,8 +40,8 @@ either_layout = pytest.mark.parametrize("layout", [as_json, as_csv])
 
 
 def essentials(content):
-    flows, tally = read(content)
-    assert not tally.incomplete
+    flows, stats = read(content)
+    assert not stats.incomplete
     return sorted(flows.select(COMPARED).rows())
 
 
@@ -133,9 +133,9 @@ def test_a_connection_that_was_only_created_has_no_outcome_and_one_that_ended_em
 @either_layout
 @pytest.mark.parametrize("zero", [ZERO, "1970-01-01T01:00:00.000", "1969-12-31T19:00:00.000"])
 def test_records_with_no_times_are_dated_by_their_arrival(layout, zero):
-    flows, tally = read(layout(one | {"first": zero, "last": zero} for one in nfdump_records(CALLS)))
+    flows, stats = read(layout(one | {"first": zero, "last": zero} for one in nfdump_records(CALLS)))
     assert flows["start"].min().timestamp() == pytest.approx(CALLS[0].end_s) and len(flows) == len(CALLS)
-    assert any("no start" in reason for reason in tally.repaired) and not tally.incomplete
+    assert any("no start" in reason for reason in stats.repaired) and not stats.incomplete
 
 
 def test_a_record_with_no_time_at_all_is_bad():
@@ -186,8 +186,8 @@ def test_the_setting_names_another_machines_zone(machine_zone):
     machine_zone("Europe/Berlin")
     content = nfdump(SEASONS)
     machine_zone("Asia/Tokyo")
-    flows, tally = read(content, time_zone="Europe/Berlin")
-    assert starts_s(flows) == [one.start_s for one in SEASONS] and not tally.repaired
+    flows, stats = read(content, time_zone="Europe/Berlin")
+    assert starts_s(flows) == [one.start_s for one in SEASONS] and not stats.repaired
 
 
 @pytest.mark.parametrize(

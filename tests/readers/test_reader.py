@@ -44,14 +44,14 @@ def test_standard_input():
 @pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
 def test_cut_compression_is_reported(compress):
     content = compress(zeek(traffic.browsing(flows=4000)))
-    flows, tally = read(content[:-2000])
-    assert 1000 < len(flows) < 4000 and "cut off" in tally.unreadable[0] and not tally.bad_rows
+    flows, stats = read(content[:-2000])
+    assert 1000 < len(flows) < 4000 and "cut off" in stats.unreadable[0] and not stats.bad_rows
 
 
 def test_a_bomb_is_refused(monkeypatch):
     monkeypatch.setattr(sources, "EXPANSION_ALLOWANCE_BYTES", 2**20)
-    _, tally = read(gzip.compress(gzip.compress(zeek(FLOWS) + b"#" * 99 + b"\n" * 2**22)))
-    assert "expands more than 500 times" in tally.unreadable[0]
+    _, stats = read(gzip.compress(gzip.compress(zeek(FLOWS) + b"#" * 99 + b"\n" * 2**22)))
+    assert "expands more than 500 times" in stats.unreadable[0]
 
 
 def test_nesting_has_limits():
@@ -97,8 +97,8 @@ def test_an_s3_prefix_with_pages_and_a_time_range(aws, monkeypatch):
     client.meta.events.register("provide-client-params.s3.ListObjectsV2", lambda params, **_: params.update(MaxKeys=2))
     monkeypatch.setattr("flowwarden.readers.s3.aws_client", lambda *_: client)
     assert len(read("s3://logs/AWSLogs/")[0]) == 150
-    flows, tally = read("s3://logs/AWSLogs/", since="2026-01-04T06:00", until="2026-01-04T20:00")
-    assert len(flows) == 30 and tally.files.total() == 1
+    flows, stats = read("s3://logs/AWSLogs/", since="2026-01-04T06:00", until="2026-01-04T20:00")
+    assert len(flows) == 30 and stats.files.total() == 1
     with pytest.raises(FlowwardenError, match="NoSuchBucket"):
         read("s3://absent/")
 
@@ -119,5 +119,5 @@ def test_a_dropped_download_resumes(aws, moto_server, monkeypatch):
 
     monkeypatch.setattr(StreamingBody, "read", flaky_read)
     monkeypatch.delenv("AWS_ENDPOINT_URL")
-    flows, tally = read("s3://flaky/conn.log", s3_endpoint=moto_server)
-    assert calls and len(flows) == 2000 and not tally.incomplete
+    flows, stats = read("s3://flaky/conn.log", s3_endpoint=moto_server)
+    assert calls and len(flows) == 2000 and not stats.incomplete

@@ -46,8 +46,8 @@ def test_every_sample_reads_and_agrees_with_its_expected_parse(data):
             content, events = sample["input"]["message"].encode(), [sample["expected"]]
         elif (parse := path.with_name(path.name + "-expected.json")).exists():
             events = json.loads(parse.read_text())["expected"]
-        flows, tally = read(content, log_format=STATED.get(path.name))
-        assert tally.records and not tally.incomplete, path.name
+        flows, stats = read(content, log_format=STATED.get(path.name))
+        assert stats.records and not stats.incomplete, path.name
         # That one sample's parse takes its source from a key that contradicts the tuple.
         if events and path.name != "test_short.json" and (expected := expected_endpoints(events)):
             assert endpoints(flows) == expected, path.name
@@ -59,8 +59,8 @@ def test_every_real_flow_log_reads_whole(data):
     paths = list((data / "flows").glob("*/*.gz"))
     assert len(paths) > 25
     for path in paths:
-        flows, tally = read(path)
-        assert len(flows) and not tally.incomplete, path.name
+        flows, stats = read(path)
+        assert len(flows) and not stats.incomplete, path.name
 
 
 @pytest.mark.parametrize("layout", ["csv", "json"])
@@ -76,6 +76,6 @@ def test_netflow_from_real_exporters_through_nfdump(data, program, tmp_path, lay
     summary = subprocess.run(
         [program("nfdump"), "-R", tmp_path, "-I"], capture_output=True, text=True, check=True
     ).stdout
-    flows, tally = read(shown)
-    assert not tally.incomplete and f"Flows: {tally.records}\n" in summary and tally.records > 10
+    flows, stats = read(shown)
+    assert not stats.incomplete and f"Flows: {stats.records}\n" in summary and stats.records > 10
     assert f"Packets: {flows['src_packets'].sum() + flows['dst_packets'].sum()}\n" in summary

@@ -37,8 +37,8 @@ def test_a_look_alike_is_refused(name):
 
 @pytest.mark.parametrize("title", ["Export of 20 January", ",".join(map(str, range(43)))])
 def test_a_title_above_rows_with_no_header_is_dropped(title):
-    flows, tally = read(lines([title]) + kdd(5))
-    assert len(flows) == 5 and not tally.incomplete
+    flows, stats = read(lines([title]) + kdd(5))
+    assert len(flows) == 5 and not stats.incomplete
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
@@ -63,14 +63,14 @@ def test_torn_lines_cost_no_good_ones(name, before, after, lines_left_out):
     header, good = LOGS[name]
     torn = [good[0][:45]]
     content = header + b"\n".join([*torn * before, *good, *torn * after, b""])
-    _, tally = read(replace(source(content), lines_left_out=lines_left_out))
-    assert (tally.bad_rows.total(), tally.records, tally.unreadable) == (before + after, 9 + before + after, [])
+    _, stats = read(replace(source(content), lines_left_out=lines_left_out))
+    assert (stats.bad_rows.total(), stats.records, stats.unreadable) == (before + after, 9 + before + after, [])
 
 
 def test_the_lines_after_an_overlong_one_are_read(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**19)
-    flows, tally = read(zeek(FLOWS[:4]) + b"\0" * 2**21 + b"\n" + zeek(FLOWS[4:]))
-    assert len(flows) == 9 and "longer than 1 MiB" in tally.unreadable[0]
+    flows, stats = read(zeek(FLOWS[:4]) + b"\0" * 2**21 + b"\n" + zeek(FLOWS[4:]))
+    assert len(flows) == 9 and "longer than 1 MiB" in stats.unreadable[0]
 
 
 def with_time(at, written, separator=","):
@@ -106,8 +106,8 @@ def test_a_rounded_time_with_a_decimal_comma_is_bad_and_an_exact_exponent_is_rea
 
 def test_a_packet_from_the_far_future_is_counted_and_left_out():
     timed = frames(FLOWS)
-    flows, tally = read(packets.pcapng([*timed, (2**60, timed[0][1])]))
-    assert len(flows) == 9 and tally.bad_rows.total() == 1
+    flows, stats = read(packets.pcapng([*timed, (2**60, timed[0][1])]))
+    assert len(flows) == 9 and stats.bad_rows.total() == 1
 
 
 MEASURED = """

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from flowwarden.errors import FlowwardenError
-from flowwarden.flows.tally import Tally
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.readers.conversion import Conversion
 from flowwarden.readers.format import ReadOptions
 from flowwarden.readers.formats.registry import FORMATS
@@ -43,8 +43,8 @@ def test_zeeks_other_logs_are_passed_over(name, tmp_path):
     (tmp_path / "conn.log").write_bytes(zeek(FLOWS))
     (tmp_path / f"{name}.log").write_bytes(as_table(name, OTHER_LOGS[name]))
     (tmp_path / f"{name}.json").write_text(json.dumps({"_path": name} | OTHER_LOGS[name]))
-    flows, tally = read(tmp_path)
-    assert len(flows) == len(FLOWS) and len(tally.unrelated) == 2 and not tally.incomplete
+    flows, stats = read(tmp_path)
+    assert len(flows) == len(FLOWS) and len(stats.unrelated) == 2 and not stats.incomplete
 
 
 OTHERS = lines(json.dumps(record) for record in OTHER_LOGS.values())
@@ -62,15 +62,15 @@ STREAMS = {
 @pytest.mark.parametrize("name", STREAMS)
 def test_only_conn_rows_of_a_mixed_stream_are_flows(name):
     content, others = STREAMS[name]
-    flows, tally = read(content)
-    assert flows.equals(read(zeek_json(FLOWS) if name != "tables" else zeek(FLOWS))[0]) and not tally.incomplete
-    assert tally.skipped["rows of Zeek logs other than conn"] == others
+    flows, stats = read(content)
+    assert flows.equals(read(zeek_json(FLOWS) if name != "tables" else zeek(FLOWS))[0]) and not stats.incomplete
+    assert stats.skipped["rows of Zeek logs other than conn"] == others
 
 
 def test_a_later_piece_of_a_mixed_stream_may_have_no_conn_row():
     piece = replace(source(with_path(lines([json.dumps(OTHER_LOGS["dns"])]), "dns")), lines_left_out=50)
-    flows, tally = read(piece)
-    assert flows.is_empty() and tally.skipped.total() == 1 and not tally.incomplete
+    flows, stats = read(piece)
+    assert flows.is_empty() and stats.skipped.total() == 1 and not stats.incomplete
 
 
 INTERIM_LOGS = {
@@ -85,16 +85,16 @@ INTERIM_LOGS = {
 def test_interim_reports_do_not_add_to_the_final_record(name, tmp_path):
     (tmp_path / "conn.log").write_bytes(zeek([UPLOAD]))
     (tmp_path / name).write_bytes(INTERIM_LOGS[name])
-    flows, tally = read(tmp_path)
-    assert flows["src_payload_bytes"].to_list() == [UPLOAD.sent] and tally.skipped.total() == len(REPORTS)
+    flows, stats = read(tmp_path)
+    assert flows["src_payload_bytes"].to_list() == [UPLOAD.sent] and stats.skipped.total() == len(REPORTS)
 
 
 def test_the_latest_report_stands_for_a_connection_that_never_ended():
-    tally, still_open = Tally(), [replace(one, src_port=40000) for one in REPORTS[::-1]]
-    conversion = Conversion(["stream"], ReadOptions(), tally, keep_bad_rows=False)
+    stats, still_open = IngestStats(), [replace(one, src_port=40000) for one in REPORTS[::-1]]
+    conversion = Conversion(["stream"], ReadOptions(), stats, keep_bad_rows=False)
     stream = source(with_path(zeek_json(REPORTS + still_open), "conn_long") + with_path(zeek_json([UPLOAD]), "conn"))
     with opened(stream) as (file, content):
-        (rows,) = Recogniser(FORMATS, tally).rows(stream, file, content)[1]
+        (rows,) = Recogniser(FORMATS, stats).rows(stream, file, content)[1]
     assert len(conversion.convert(rows.in_file(0))) == 1
     assert conversion.still_open().select("src_port", "src_payload_bytes").rows() == [(40000, REPORTS[-1].sent)]
 
@@ -127,8 +127,8 @@ def event(kind, **more):
 
 def test_suricatas_netflow_events_are_found_behind_other_events():
     alert = event("alert", flow={"pkts_toserver": 1, "start": "2026-01-01T12:00:00.000000+0000"})
-    flows, tally = read((event("dns") + alert) * 2000 + suricata_netflow(FLOWS), format="suricata")
-    assert sorted(flows["src_bytes"]) == sorted(one.side(True)[1] for one in FLOWS) and not tally.incomplete
+    flows, stats = read((event("dns") + alert) * 2000 + suricata_netflow(FLOWS), format="suricata")
+    assert sorted(flows["src_bytes"]) == sorted(one.side(True)[1] for one in FLOWS) and not stats.incomplete
 
 
 def test_netflow_events_beside_flow_events_count_nothing_twice():
@@ -169,5 +169,5 @@ def test_another_programs_events_are_not_suricatas():
 
 @pytest.mark.parametrize(("written", "port"), [('"40,000"', 40000), ("a-local-name", None)])
 def test_an_argus_port_is_read_or_counted_as_unknown(written, port):
-    flows, tally = read(argus_rows(WORDS[-1:], label=False).replace(b"40000", written.encode()))
-    assert (flows["src_port"].item(), tally.repaired.total()) == (port, 0 if port else 1)
+    flows, stats = read(argus_rows(WORDS[-1:], label=False).replace(b"40000", written.encode()))
+    assert (flows["src_port"].item(), stats.repaired.total()) == (port, 0 if port else 1)

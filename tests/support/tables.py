@@ -37,11 +37,11 @@ def source(content, name="input.log"):
 
 
 def read(content, **options):
-    """The flows, with addresses as text, and the tally."""
+    """The flows, with addresses as text, and the ingest stats."""
     inputs = source(content) if isinstance(content, bytes) else content
     reader = FlowReader(inputs, ReadOptions(**options))
     frames = [with_text_addresses(batch.frame) for batch in reader]
-    return pl.concat(frames, how="diagonal") if frames else pl.DataFrame(), reader.tally
+    return pl.concat(frames, how="diagonal") if frames else pl.DataFrame(), reader.stats
 
 
 def detect(connections, render=zeek, **options):

@@ -26,12 +26,12 @@ def baseline(
 
     settings = shared.configure(config, local, format=input_format, log_format=log_format, since=since, until=until)
     with written_whole(output) as draft, on_cluster(spark) as cluster:
-        analysis, tally = analyse(inputs, settings, (), cluster)
-        shared.tell_account(tally)
+        analysis, stats = analyse(inputs, settings, (), cluster)
+        shared.tell_ingest_summary(stats)
         shared.tell(f"Local networks: {analysis.roles.local.description}.")
         model = analysis.learn_baseline(alert_budget)
         model.save(draft)
     hosts, services = (len(model.frames[name]) for name in ("hosts", "services"))
     learned = f"{counted(hosts, 'host')} and {counted(services, 'service')} from {duration(3600 * model.hours_seen)}"
     shared.tell(f"Learned {learned}; wrote {output}.")
-    shared.finish(tally)
+    shared.finish(stats)

@@ -46,20 +46,20 @@ def detect(
     with ExitStack() as stack:
         draft = stack.enter_context(written_whole(output)) if output else None
         result = batch.detect(inputs, models=models or [], state=state, report=report, config=settings, spark=spark)
-        shared.tell_account(result.tally)
+        shared.tell_ingest_summary(result.stats)
         shared.tell(f"Local networks: {result.local.description}.")
         if result.suppressed:
             shared.tell(f"Suppressed {result.suppressed:,} of the findings.")
         for line in result.unsent:
             shared.tell(line)
         chosen = format or implied or "table"
-        text = shared.findings_text(result.findings, chosen, result.tally.lacking, everything, not draft, result.tally)
+        text = shared.findings_text(result.findings, chosen, result.stats.lacking, everything, not draft, result.stats)
         if draft:
             draft.write_text(text, "utf-8")
         else:
             sys.stdout.write(text)
     if fail_on and any(finding.severity.level >= fail_on.level for finding in result.findings):
         raise typer.Exit(shared.THRESHOLD_REACHED)
-    shared.finish(result.tally)
+    shared.finish(result.stats)
     if result.unsent:
         raise typer.Exit(shared.PARTLY_READ)

@@ -21,8 +21,8 @@ def evaluate(
     from flowwarden.outputs.measures import measures_text
 
     settings = shared.configure(config, format=input_format, log_format=log_format)
-    batches, tally = scored_batches(inputs, model, settings)
-    report = measure(batches, tally)
-    shared.tell_account(tally)
+    batches, stats = scored_batches(inputs, model, settings)
+    report = measure(batches, stats)
+    shared.tell_ingest_summary(stats)
     sys.stdout.write(json.dumps(report) + "\n" if format == "json" else measures_text(report))
-    shared.finish(tally)
+    shared.finish(stats)

@@ -14,7 +14,7 @@ def findings(
 ) -> None:
     """List the findings that watch or detect --state has stored."""
     from flowwarden.findings.suppression import Suppressions
-    from flowwarden.flows.tally import Tally
+    from flowwarden.flows.ingest_stats import IngestStats
     from flowwarden.state.database import State
     from flowwarden.state.findings import stored_findings
     from flowwarden.state.suppressions import bring_up_to_date
@@ -24,5 +24,5 @@ def findings(
         bring_up_to_date(database, time.time())
         found = [one for one in stored_findings(database) if not rules.hides(one)]
         sensor = database.note("sensor", {})
-    lacking, tally = set(sensor.get("lacking", [])), Tally.of(sensor.get("counts", {}))
-    sys.stdout.write(shared.findings_text(found, format, lacking, everything, to_screen=True, tally=tally))
+    lacking, stats = set(sensor.get("lacking", [])), IngestStats.of(sensor.get("counts", {}))
+    sys.stdout.write(shared.findings_text(found, format, lacking, everything, to_screen=True, stats=stats))

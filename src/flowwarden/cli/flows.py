@@ -18,6 +18,6 @@ def flows(
     from flowwarden.engines.tables import write_flows
 
     settings = shared.configure(config, format=input_format, log_format=log_format, since=since, until=until)
-    tally = write_flows(inputs, output, settings, spark)
-    shared.tell_account(tally)
-    shared.finish(tally)
+    stats = write_flows(inputs, output, settings, spark)
+    shared.tell_ingest_summary(stats)
+    shared.finish(stats)

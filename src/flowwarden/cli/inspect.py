@@ -22,4 +22,4 @@ def inspect(
     settings = shared.configure(config, local, format=input_format, log_format=log_format, since=since, until=until)
     inspection = inspect_inputs(inputs, config=settings)
     print(json.dumps(inspection.to_json()) if format == "json" else "\n".join(map(printable, inspection.lines())))
-    shared.finish(inspection.tally)
+    shared.finish(inspection.stats)

@@ -28,7 +28,7 @@ from flowwarden.cli import (
 )
 from flowwarden.cli.shared import BAD_INPUT, option, tell
 from flowwarden.errors import FlowwardenError, UnsentAlertsWarning
-from flowwarden.flows.tally import IncompleteInputWarning
+from flowwarden.flows.ingest_stats import IncompleteInputWarning
 
 app = typer.Typer(
     add_completion=False,
@@ -95,7 +95,7 @@ def run() -> None:
     logger = logging.getLogger("flowwarden")
     logger.handlers, logger.propagate = [_StandardError()], False
     logger.setLevel(logging.INFO)
-    # The commands print the whole account themselves.
+    # The commands print the whole ingest summary themselves.
     for category in (IncompleteInputWarning, UnsentAlertsWarning):
         warnings.filterwarnings("ignore", category=category)
     # Unwinding removes drafts and spilled partitions.

@@ -31,7 +31,7 @@ def reproduce(
     """Rerun a paper's experiment. Run it again to resume."""
     from flowwarden.engines import reproduction
 
-    _, tally = reproduction.reproduce(
+    _, stats = reproduction.reproduce(
         method,
         inputs,
         output,
@@ -42,6 +42,6 @@ def reproduce(
         sections=only or reproduction.SECTIONS,
         config=shared.configure(config, format=input_format),
     )
-    shared.tell_account(tally)
+    shared.tell_ingest_summary(stats)
     print(output / "results.md")
-    shared.finish(tally)
+    shared.finish(stats)

@@ -24,10 +24,10 @@ def score(
     if bool(admit) != bool(quarantine) or not (output or admit):
         raise FlowwardenError("give -o FILE, or both --admit and --quarantine")
     settings = shared.configure(config, format=input_format, log_format=log_format)
-    tally, rows = write_scores(
+    stats, rows = write_scores(
         inputs, model, output, (admit, quarantine) if admit and quarantine else None, settings, spark
     )
-    shared.tell_account(tally)
+    shared.tell_ingest_summary(stats)
     if admit:
         shared.tell(f"Admitted {rows[-2]:,} and quarantined {rows[-1]:,}.")
-    shared.finish(tally)
+    shared.finish(stats)

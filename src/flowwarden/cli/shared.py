@@ -16,7 +16,7 @@ from flowwarden.outputs.text import printable
 if TYPE_CHECKING:
     from flowwarden.config import Config
     from flowwarden.findings.finding import Finding
-    from flowwarden.flows.tally import Tally
+    from flowwarden.flows.ingest_stats import IngestStats
 
 THRESHOLD_REACHED, BAD_INPUT, PARTLY_READ = 1, 2, 3
 _FILE_WIDTH = 120
@@ -79,13 +79,13 @@ def findings_text(
     lacking: set[str],
     everything: bool,
     to_screen: bool,
-    tally: "Tally | None" = None,
+    stats: "IngestStats | None" = None,
 ) -> str:
-    """`tally` is of the input, so that "no findings" is not said of input that held nothing to judge."""
+    """`stats` are of the input, so that "no findings" is not said of input that held nothing to judge."""
     from flowwarden.outputs import lines, terminal
 
     if not findings:
-        verdict = terminal.without_findings(lacking, tally)
+        verdict = terminal.without_findings(lacking, stats)
         if format == "table":
             return verdict
         for line in verdict.splitlines():
@@ -97,31 +97,31 @@ def findings_text(
     return terminal.as_text(findings, width, to_screen and not os.environ.get("NO_COLOR"), everything)
 
 
-def tell_account(tally: "Tally") -> None:
-    from flowwarden.outputs.account import account
+def tell_ingest_summary(stats: "IngestStats") -> None:
+    from flowwarden.outputs.ingest_summary import ingest_summary
 
-    for line in account(tally):
+    for line in ingest_summary(stats):
         tell(line)
 
 
-def finish(tally: "Tally") -> None:
-    if tally.is_not_flows:
+def finish(stats: "IngestStats") -> None:
+    if stats.is_not_flows:
         raise FlowwardenError("none of the input's records is a flow; check what its producer is set to write")
-    if tally.incomplete:
+    if stats.incomplete:
         raise typer.Exit(PARTLY_READ)
 
 
-def finish_watch(tally: "Tally", state: Path) -> None:
+def finish_watch(stats: "IngestStats", state: Path) -> None:
     """A run on a timer may well find no new flow, so only all runs together show that the input holds none."""
-    from flowwarden.flows.tally import Tally
+    from flowwarden.flows.ingest_stats import IngestStats
     from flowwarden.outputs.terminal import without_findings
     from flowwarden.state.database import State
 
     with State(state) as database:
-        total, problems = Tally.of(database.note("counts", {})), database.note("sensor", {}).get("problems")
+        total, problems = IngestStats.of(database.note("counts", {})), database.note("sensor", {}).get("problems")
     if total.has_nothing_to_judge:
         tell(without_findings(set(), total).rstrip())
     if total.is_not_flows:
         finish(total)
-    if tally.incomplete or problems:
+    if stats.incomplete or problems:
         raise typer.Exit(PARTLY_READ)

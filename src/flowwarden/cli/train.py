@@ -49,9 +49,9 @@ def train(
     )
     with written_whole(output) as draft, on_cluster(spark) as cluster:
         reading = shared.configure(config, format=input_format, log_format=log_format)
-        examples, tally = read_examples(inputs, reading, labels, cluster)
-        more = unlabelled_rows(unlabelled, examples, method, reading, tally) if unlabelled else {}
-        shared.tell_account(tally)
+        examples, stats = read_examples(inputs, reading, labels, cluster)
+        more = unlabelled_rows(unlabelled, examples, method, reading, stats) if unlabelled else {}
+        shared.tell_ingest_summary(stats)
         kept = ", ".join(f"{name} {count:,} of {examples.read[name]:,}" for name, count in examples.kept.items())
         shared.tell(f"Rows left without duplicates{', then sampled by class' if examples.sampled else ''}: {kept}.")
         model = fit_classifier(examples, method, estimator, holdout, split, **more, **workers_for(method, cluster))
@@ -62,4 +62,4 @@ def train(
     if held := model.notes.get("holdout"):
         shared.tell(f"On the held-out rows ({held['split']} split):")
         sys.stdout.write(measures_text(held))
-    shared.finish(tally)
+    shared.finish(stats)

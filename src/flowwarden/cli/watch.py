@@ -44,7 +44,7 @@ def watch(
 
     settings = shared.configure(config, local, address_lists, format=input_format, log_format=log_format, since=since)
     unsent: list[str] = []
-    tally = engine.watch(
+    stats = engine.watch(
         sources,
         state,
         models=models or [],
@@ -56,10 +56,10 @@ def watch(
         on_unsent=unsent.extend,
         stopping=stopping,
     )
-    shared.tell_account(tally)
+    shared.tell_ingest_summary(stats)
     for line in unsent:
         shared.tell(line)
     if once or sources == ["-"]:
-        shared.finish_watch(tally, state)
+        shared.finish_watch(stats, state)
     if unsent:
         raise typer.Exit(shared.PARTLY_READ)

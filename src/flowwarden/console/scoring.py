@@ -27,9 +27,9 @@ def scores_as_json(body: bytes, model: "Classifier", options: ReadOptions) -> st
         verdicts = model.score(batch)
         problems = [batch.frame[PROBLEM]] if PROBLEM in batch.frame.columns else []
         tables.append(verdicts.hstack(problems) if reader.keeps_rows else score_table(batch, verdicts))
-        if reader.tally.records > MAX_ROWS:
+        if reader.stats.records > MAX_ROWS:
             raise FlowwardenError(f"the body has more than {MAX_ROWS:,} rows, which is the limit")
-    if reader.tally.unreadable:
-        raise FlowwardenError(reader.tally.unreadable[0])
+    if reader.stats.unreadable:
+        raise FlowwardenError(reader.stats.unreadable[0])
     table = tables[0] if len(tables) == 1 else pl.concat([no_scores(), *tables], how="diagonal_relaxed")
-    return f'{{"scores":{table.write_json()},"bad_rows":{reader.tally.bad_rows.total()}}}'
+    return f'{{"scores":{table.write_json()},"bad_rows":{reader.stats.bad_rows.total()}}}'

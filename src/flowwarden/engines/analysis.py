@@ -20,10 +20,10 @@ from flowwarden.findings.finding import Finding
 from flowwarden.findings.ranking import rank
 from flowwarden.findings.suppression import Suppressions
 from flowwarden.flows.addresses import AddressSet
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.locality import LocalNetworks
 from flowwarden.flows.parts import Parts
 from flowwarden.flows.schema import FlowBatch
-from flowwarden.flows.tally import Tally
 
 if TYPE_CHECKING:
     from flowwarden.baseline.model import Baseline
@@ -37,7 +37,7 @@ class Detection(Sequence[Finding]):
     findings: list[Finding]
     local: LocalNetworks
     hidden: list[Finding] = field(default_factory=list)
-    tally: Tally = field(default_factory=Tally)
+    stats: IngestStats = field(default_factory=IngestStats)
     # A line for each destination that has alerts waiting.
     unsent: list[str] = field(default_factory=list)
 

@@ -16,9 +16,9 @@ from flowwarden.engines.models import ModelInput, for_models, open_classifier, o
 from flowwarden.errors import FlowwardenError, import_extra
 from flowwarden.evaluation.measures import Confusion, confusion_of, report
 from flowwarden.files import written_whole
+from flowwarden.flows.ingest_stats import IngestStats, warn_if_incomplete
 from flowwarden.flows.labels import families
 from flowwarden.flows.schema import COMMON_COLUMNS, METER, PROBLEM, FlowBatch, with_text_addresses
-from flowwarden.flows.tally import Tally, warn_if_incomplete
 from flowwarden.outputs.tables import empty_flows, stacked
 from flowwarden.readers.reader import FlowReader, Input
 from flowwarden.threads import one_ahead
@@ -53,9 +53,9 @@ def detect(
         draft = None if report is None else stack.enter_context(written_whole(report))
         if draft:
             import_extra("jinja2", "console", "--report")
-        analysis, tally = analyse(inputs, settings, models, stack.enter_context(on_cluster(spark)))
-        warn_if_incomplete(tally)
-        result = replace(analysis.finish(), tally=tally)
+        analysis, stats = analyse(inputs, settings, models, stack.enter_context(on_cluster(spark)))
+        warn_if_incomplete(stats)
+        result = replace(analysis.finish(), stats=stats)
         hosts = host_profiles(analysis.marked()) if draft or state is not None else {}
         if state is not None:
             from flowwarden.engines.recording import record, warn_if_unsent
@@ -79,8 +79,8 @@ def learn_baseline(
 ) -> "Baseline":
     """Learn each local host's normal. `alert_budget` is the false alerts to allow for each host and day."""
     with on_cluster(spark) as cluster:
-        analysis, tally = analyse(inputs, with_local(config, local), (), cluster)
-        warn_if_incomplete(tally)
+        analysis, stats = analyse(inputs, with_local(config, local), (), cluster)
+        warn_if_incomplete(stats)
         return analysis.learn_baseline(alert_budget)
 
 
@@ -94,7 +94,7 @@ def on_cluster(spark: Spark) -> AbstractContextManager["Cluster | None"]:
 
 def analyse(
     inputs: Inputs, config: Config, models: Sequence[ModelInput] = (), cluster: "Cluster | None" = None
-) -> tuple[Analysis, Tally]:
+) -> tuple[Analysis, IngestStats]:
     analysis = Analysis(config, opened := open_models(models))
     if cluster:
         return analysis, cluster.analyse(inputs, config, opened.classifiers, analysis)
@@ -103,7 +103,7 @@ def analyse(
         analysis.add(batch)
     for logins in reader.logins:
         analysis.add_logins(logins)
-    return analysis, reader.tally
+    return analysis, reader.stats
 
 
 def flow_tables(reader: FlowReader) -> Iterator[pl.DataFrame]:
@@ -120,18 +120,18 @@ def read_flows(inputs: Inputs, *, config: ConfigInput = None) -> pl.DataFrame:
     """Every flow in the inputs, as one table."""
     reader = FlowReader(inputs, load_config(config).input)
     table = stacked([table.lazy() for table in flow_tables(reader)] or [empty_flows().lazy()]).collect()
-    warn_if_incomplete(reader.tally)
+    warn_if_incomplete(reader.stats)
     return table
 
 
 def scored_batches(
     inputs: Inputs, model: ModelInput, config: ConfigInput = None
-) -> tuple[Iterator[tuple[FlowBatch, pl.DataFrame]], Tally]:
-    """Each batch with its verdicts, and the tally, which fills as they are read."""
+) -> tuple[Iterator[tuple[FlowBatch, pl.DataFrame]], IngestStats]:
+    """Each batch with its verdicts, and the ingest stats, which fill as they are read."""
     classifier = open_classifier(model)
     options = load_config(config).input
     reader = FlowReader(inputs, options, statistics=classifier.needs_statistics, keep_bad_rows=True)
-    return ((batch, classifier.score(batch)) for batch in for_models(reader, [classifier])), reader.tally
+    return ((batch, classifier.score(batch)) for batch in for_models(reader, [classifier])), reader.stats
 
 
 def score_table(batch: FlowBatch, verdicts: pl.DataFrame) -> pl.DataFrame:
@@ -147,19 +147,19 @@ def no_scores() -> pl.DataFrame:
 
 def score(inputs: Inputs, model: ModelInput, *, config: ConfigInput = None) -> pl.DataFrame:
     """`predicted` and `score` for each row of a table, in order, or for each flow of a capture or one-way log."""
-    batches, tally = scored_batches(inputs, model, config)
+    batches, stats = scored_batches(inputs, model, config)
     table = stacked([no_scores().lazy(), *(score_table(*scored).lazy() for scored in batches)]).collect()
-    warn_if_incomplete(tally)
+    warn_if_incomplete(stats)
     return table
 
 
-def measure(batches: Iterator[tuple[FlowBatch, pl.DataFrame]], tally: Tally) -> dict[str, Any]:
+def measure(batches: Iterator[tuple[FlowBatch, pl.DataFrame]], stats: IngestStats) -> dict[str, Any]:
     confusion: Confusion = Counter()
     for batch, verdicts in batches:
         truth = families(
             batch.frame.get_column("label", default=pl.repeat(None, len(verdicts), dtype=pl.String, eager=True))
         )
-        tally.skip("rows without a label", int((truth.is_null() & verdicts["predicted"].is_not_null()).sum()))
+        stats.skip("rows without a label", int((truth.is_null() & verdicts["predicted"].is_not_null()).sum()))
         confusion += confusion_of(truth, verdicts["predicted"])
     if not confusion:
         raise FlowwardenError("the input has no labelled rows to compare with; use score for unlabelled input")
@@ -168,7 +168,7 @@ def measure(batches: Iterator[tuple[FlowBatch, pl.DataFrame]], tally: Tally) -> 
 
 def evaluate(inputs: Inputs, model: ModelInput, *, config: ConfigInput = None) -> dict[str, Any]:
     """The ten measures on labelled input, as fractions: attack against benign, and for each class."""
-    batches, tally = scored_batches(inputs, model, config)
-    measures = measure(batches, tally)
-    warn_if_incomplete(tally)
+    batches, stats = scored_batches(inputs, model, config)
+    measures = measure(batches, stats)
+    warn_if_incomplete(stats)
     return measures

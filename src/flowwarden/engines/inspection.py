@@ -12,14 +12,14 @@ from flowwarden.engines.analysis import Analysis
 from flowwarden.engines.batch import ConfigInput, Inputs, with_local
 from flowwarden.findings.finding import iso_time
 from flowwarden.findings.wording import duration
-from flowwarden.flows.tally import Tally
-from flowwarden.outputs.account import account
+from flowwarden.flows.ingest_stats import IngestStats
+from flowwarden.outputs.ingest_summary import ingest_summary
 from flowwarden.readers.reader import FlowReader
 
 
 @dataclass(frozen=True)
 class Inspection:
-    tally: Tally
+    stats: IngestStats
     first_seen: datetime | None
     last_seen: datetime | None
     local_networks: str
@@ -27,12 +27,12 @@ class Inspection:
     unsupported: list[str]
 
     def to_json(self) -> dict[str, Any]:
-        counts = {name: value for name, value in vars(self.tally).items() if name != "lacking"}
+        counts = {name: value for name, value in vars(self.stats).items() if name != "lacking"}
         times = {"first_seen": iso_time(self.first_seen), "last_seen": iso_time(self.last_seen)}
         detectors = {
             "supported": self.supported,
             "unsupported": self.unsupported,
-            "limits": limits_of(self.tally.lacking),
+            "limits": limits_of(self.stats.lacking),
         }
         return {**counts, **times, "local_networks": self.local_networks, **detectors}
 
@@ -42,12 +42,12 @@ class Inspection:
             lasted = duration((self.last_seen - self.first_seen).total_seconds())
             span = f"{iso_time(self.first_seen)} to {iso_time(self.last_seen)} ({lasted})"
         return [
-            *account(self.tally),
+            *ingest_summary(self.stats),
             f"Time span: {span}.",
             f"Local networks: {self.local_networks}.",
             f"Can support: {', '.join(self.supported) or 'no behaviour'}.",
             *([f"Cannot support: {', '.join(self.unsupported)}."] if self.unsupported else []),
-            *(f"Limit: {limit}." for limit in limits_of(self.tally.lacking)),
+            *(f"Limit: {limit}." for limit in limits_of(self.stats.lacking)),
         ]
 
 
@@ -59,9 +59,9 @@ def inspect(inputs: Inputs, *, local: Sequence[str] | None = None, config: Confi
         analysis.add(batch)
         times += batch.frame.select(pl.min("start"), pl.max("end")).row(0)
     known = [time for time in times if time]
-    can_find = support(reader.tally.lacking | (set() if known else {"addresses"}))
+    can_find = support(reader.stats.lacking | (set() if known else {"addresses"}))
     return Inspection(
-        reader.tally,
+        reader.stats,
         min(known, default=None),
         max(known, default=None),
         analysis.roles.local.description,

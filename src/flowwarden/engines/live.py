@@ -16,9 +16,9 @@ from flowwarden.feeds.feed import Delivery
 from flowwarden.findings.finding import Finding
 from flowwarden.findings.ranking import rank
 from flowwarden.flows.addresses import ADDRESS
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.parts import LocalParts
 from flowwarden.flows.schema import FlowBatch
-from flowwarden.flows.tally import Tally
 from flowwarden.flows.waiting import MOST_RECORDS, WaitingRecords
 from flowwarden.response.blocked_traffic import OWN_BLOCK, without_blocked
 from flowwarden.state import checkpoints
@@ -37,9 +37,9 @@ class LiveAnalysis(Analysis):
 
     windows: LiveWindows
 
-    def __init__(self, config: Config, models: Models, learner: "Learner", tally: Tally) -> None:
+    def __init__(self, config: Config, models: Models, learner: "Learner", stats: IngestStats) -> None:
         super().__init__(config, models, LiveWindows)
-        self._learner, self._tally = learner, tally
+        self._learner, self._stats = learner, stats
         self._waiting = WaitingRecords(config.watch.lateness_s)
         self._waiting_changes_s = 0.0
         self._context = RecentContext() if models.need_context else None
@@ -84,7 +84,7 @@ class LiveAnalysis(Analysis):
             self._waiting_changes_s = self._waiting.next_change_s(now_s)
 
     def _settle(self, now_s: float, everything: bool = False) -> None:
-        for batch in self._waiting.take_settled(now_s, self._tally, everything):
+        for batch in self._waiting.take_settled(now_s, self._stats, everything):
             self._add_ended(batch, now_s)
             # They would count twice until the rest is paired anew.
             self._set_provisional(_WAITING, [], now_s)
@@ -93,7 +93,7 @@ class LiveAnalysis(Analysis):
 
     def _add_ended(self, batch: FlowBatch, now_s: float) -> None:
         flows = without_blocked(batch.frame, self.blocks)
-        self._tally.skip(OWN_BLOCK, len(batch.frame) - len(flows))
+        self._stats.skip(OWN_BLOCK, len(batch.frame) - len(flows))
         if len(flows):
             self.add(replace(batch, frame=self._context.add(flows) if self._context else flows))
             self._note_new_input(flows, flows["src_ip"], now_s)
@@ -143,7 +143,7 @@ class LiveAnalysis(Analysis):
         for windows in self._every_windows().values():
             windows.forget_before(int(self.clock_us // contacts.MINUTE_US - 60 * watching.retention_hours))
             if len(windows) > watching.most_contacts:
-                self._tally.skip(FORGOTTEN, windows.shrink(watching.most_contacts))
+                self._stats.skip(FORGOTTEN, windows.shrink(watching.most_contacts))
         if len(rows := self.windows.settled()):
             self.site.keep_among(pl.concat([rows["src_ip"].unique(), rows["dst_ip"].unique()]))
         for one in self.classifications:

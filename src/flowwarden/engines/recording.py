@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from flowwarden.config import Config
 from flowwarden.engines.remembered import remember_networks, remember_response, response_for
 from flowwarden.errors import UnsentAlertsWarning
-from flowwarden.flows.tally import Tally
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.outputs.delivery import enqueue_alerts, finish_delivery, start_delivery
 from flowwarden.state.database import State
 from flowwarden.state.findings import store_findings
@@ -36,8 +36,8 @@ def record(
             enqueue_alerts(state, destinations, store_findings(state, [*result.findings, *result.hidden], now_s))
             result = result.without(in_force(state, now_s))
             store_hosts(state, hosts)
-            problems = {"problems": result.tally.unreadable[-MOST_NAMED_FILES:]}
-            state.set_note("sensor", sensor_note("batch", result.tally, result.local.description) | problems)
+            problems = {"problems": result.stats.unreadable[-MOST_NAMED_FILES:]}
+            state.set_note("sensor", sensor_note("batch", result.stats, result.local.description) | problems)
             remember_networks(state, "detect", result.local)
             if config.states_response:
                 remember_response(state, response_for(state, config), config)
@@ -65,12 +65,12 @@ def store_hosts(state: State, profiles: dict[str, dict[str, Any]]) -> None:
         state.insert("hosts", address=address, profile=json.dumps(profile))
 
 
-def sensor_note(mode: str, tally: Tally, local: str) -> dict[str, Any]:
+def sensor_note(mode: str, stats: IngestStats, local: str) -> dict[str, Any]:
     return {
         "mode": mode,
         "updated_s": time.time(),
-        "counts": tally.counts(),
-        "unreadable": [*tally.bad_row_places, *tally.unreadable][-MOST_NAMED_FILES:],
-        "lacking": sorted(tally.lacking),
+        "counts": stats.counts(),
+        "unreadable": [*stats.bad_row_places, *stats.unreadable][-MOST_NAMED_FILES:],
+        "lacking": sorted(stats.lacking),
         "local": local,
     }

@@ -16,7 +16,7 @@ from flowwarden.evaluation.experiment import SECTIONS, Experiment, Labelled, Tri
 from flowwarden.evaluation.papers import PAPERS, Paper
 from flowwarden.features.examples import ExampleCollector, Examples
 from flowwarden.files import written_whole
-from flowwarden.flows.tally import Tally, warn_if_incomplete
+from flowwarden.flows.ingest_stats import IngestStats, warn_if_incomplete
 from flowwarden.outputs.text import without_formulas
 from flowwarden.readers.reader import FlowReader
 
@@ -35,8 +35,8 @@ def reproduce(
     max_rows: int | None = None,
     sections: Sequence[str] = SECTIONS,
     config: ConfigInput = None,
-) -> tuple[pl.DataFrame, Tally]:
-    """Write the tables and plots, and give the results and the account of the input."""
+) -> tuple[pl.DataFrame, IngestStats]:
+    """Write the tables and plots, and give the results and the ingest stats."""
     if method not in PAPERS:
         raise FlowwardenError(f"{method!r} has no paper to reproduce; choose from {', '.join(PAPERS)}")
     if unknown := set(sections) - set(SECTIONS):
@@ -46,7 +46,7 @@ def reproduce(
     from flowwarden.evaluation.plots import pictures
 
     paper, folder = PAPERS[method], Path(folder)
-    examples, hard_test, tally = _read(inputs, test, paper, max_rows or (QUICK_ROWS if quick else MAX_ROWS), config)
+    examples, hard_test, stats = _read(inputs, test, paper, max_rows or (QUICK_ROWS if quick else MAX_ROWS), config)
     folder.mkdir(parents=True, exist_ok=True)
     data = examples.rows, examples.families
     planned = plan(method, paper, seeds or (1 if quick else 3), quick, len(examples.rows), hard_test is not None)
@@ -67,27 +67,27 @@ def reproduce(
     for name, figure in pictures(table, trials, measured, data, examples.space.names):
         with written_whole(folder / f"{name}.png") as draft:
             figure.savefig(draft, dpi=80)
-    warn_if_incomplete(tally)
-    return table, tally
+    warn_if_incomplete(stats)
+    return table, stats
 
 
 def _read(
     inputs: Inputs, test: Inputs | None, paper: Paper, max_rows: int, config: ConfigInput
-) -> tuple[Examples, Labelled | None, Tally]:
+) -> tuple[Examples, Labelled | None, IngestStats]:
     options = load_config(config).input
-    collectors, tally = [], Tally()
+    collectors, stats = [], IngestStats()
     for part, most in [(inputs, max_rows), *([(test, MAX_ROWS)] if test is not None else [])]:
         collectors.append(collector := ExampleCollector(most, only_families=paper.families))
         for batch in (reader := FlowReader(part, options)):
             collector.add(batch)
-        tally.absorb(reader.tally)
+        stats.merge(reader.stats)
     if test is not None:
         collectors[0].share_features_with(collectors[1])
     examples = collectors[0].examples()
-    tally.skip("rows without a label", examples.unlabelled)
-    tally.skip("rows of families that the paper does not use", examples.left_out)
+    stats.skip("rows without a label", examples.unlabelled)
+    stats.skip("rows of families that the paper does not use", examples.left_out)
     tested = collectors[1].examples(examples.space) if test is not None else None
-    return examples, (tested.rows, tested.families) if tested else None, tally
+    return examples, (tested.rows, tested.families) if tested else None, stats
 
 
 def _introduction(method: str, paper: Paper, examples: Examples, quick: bool) -> list[str]:

@@ -12,7 +12,7 @@ from flowwarden.engines.live import LiveAnalysis
 from flowwarden.engines.models import Models
 from flowwarden.errors import FlowwardenError
 from flowwarden.feeds.progress import is_sound
-from flowwarden.flows.tally import Tally
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.state import checkpoints
 from flowwarden.state.database import State
 
@@ -23,17 +23,17 @@ _LOST_WITH_TABLE = {
 _log = logging.getLogger("flowwarden")
 
 
-def earlier_counts(state: State) -> Tally:
+def earlier_counts(state: State) -> IngestStats:
     """Call it first: it also clears the tables and notes that cannot be read."""
     for table in checkpoints.renew_damaged_tables(state):
         _tell(state, _LOST_WITH_TABLE[table])
     for name in checkpoints.discard_damaged_notes(state):
         _tell(state, f"its note {name!r} begins anew")
     try:
-        return Tally.of(state.note("counts", {}))
+        return IngestStats.of(state.note("counts", {}))
     except (TypeError, AttributeError):
         _tell(state, "the counts of what was read begin anew")
-        return Tally()
+        return IngestStats()
 
 
 def learner(state: State, learning_hours: float) -> Learner:
@@ -44,17 +44,17 @@ def learner(state: State, learning_hours: float) -> Learner:
         return Learner(state.folder, learning_hours, None)
 
 
-def analysis(state: State, config: Config, models: Models, learner: Learner, tally: Tally) -> LiveAnalysis:
+def analysis(state: State, config: Config, models: Models, learner: Learner, stats: IngestStats) -> LiveAnalysis:
     for name, pieces in checkpoints.discard_damaged_frames(state).items():
         _tell(state, f"{pieces:,} of the stored pieces of {name!r} are lost, and that traffic is no longer judged")
-    resumed = LiveAnalysis(config, models, learner, tally)
+    resumed = LiveAnalysis(config, models, learner, stats)
     try:
         resumed.restore(state, time.time())
         resumed.windows.settled()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         checkpoints.discard_frames(state)
         _tell(state, "its tables do not fit together, so earlier traffic is no longer judged")
-        return LiveAnalysis(config, models, learner, tally)
+        return LiveAnalysis(config, models, learner, stats)
     return resumed
 
 

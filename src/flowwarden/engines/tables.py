@@ -13,9 +13,9 @@ from flowwarden.config import Config
 from flowwarden.engines.batch import Inputs, Spark, as_table, no_scores, on_cluster, score_table
 from flowwarden.engines.models import ModelInput, for_models, open_classifier
 from flowwarden.errors import FlowwardenError
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.labels import BENIGN
 from flowwarden.flows.schema import FlowBatch
-from flowwarden.flows.tally import Tally
 from flowwarden.outputs.tables import SUFFIXES, empty_flows, table_file
 from flowwarden.readers.reader import FlowReader
 from flowwarden.threads import one_ahead
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from flowwarden.methods.model import Classifier
 
 
-def write_flows(inputs: Inputs, output: str, config: Config, spark: Spark = None) -> Tally:
+def write_flows(inputs: Inputs, output: str, config: Config, spark: Spark = None) -> IngestStats:
     return _write(inputs, [output], empty_flows(), lambda batch: [as_table(batch)], None, config, spark)[0]
 
 
@@ -35,7 +35,7 @@ def write_scores(
     gate: tuple[str, str] | None,
     config: Config,
     spark: Spark = None,
-) -> tuple[Tally, list[int]]:
+) -> tuple[IngestStats, list[int]]:
     """`gate` is where to admit, and where to quarantine. Also returns the rows that each destination got."""
     classifier = open_classifier(model)
     destinations = [*filter(None, [output]), *(_gate_files(*gate) if gate else [])]
@@ -75,7 +75,7 @@ def _write(
     classifier: "Classifier | None",
     config: Config,
     spark: Spark,
-) -> tuple[Tally, list[int]]:
+) -> tuple[IngestStats, list[int]]:
     """Destinations appear in reverse, so nothing is admitted unless the quarantine is safely stored."""
     options, classifiers = config.input, [classifier] if classifier else []
     reading = {"statistics": not classifier or classifier.needs_statistics, "keep_bad_rows": bool(classifier)}
@@ -83,7 +83,7 @@ def _write(
         scratch = stack.enter_context(ExitStack())
         writers = [stack.enter_context(table_file(place, empty, options.s3_endpoint)) for place in destinations]
         if spark is None:
-            tally = (reader := FlowReader(inputs, options, **reading)).tally
+            stats = (reader := FlowReader(inputs, options, **reading)).stats
             for tables in one_ahead(map(tables_of, for_models(reader, classifiers))):
                 for writer, table in zip(writers, tables, strict=True):
                     writer.add(table)
@@ -94,7 +94,7 @@ def _write(
             cluster = scratch.enter_context(on_cluster(spark))
             assert cluster
             needs_context = any(model.needs_context for model in classifiers)
-            batches, tally = cluster.digest(
+            batches, stats = cluster.digest(
                 inputs,
                 options,
                 reading,
@@ -104,4 +104,4 @@ def _write(
             for parcels in batches:
                 for writer, parcel in zip(writers, parcels, strict=True):
                     writer.add_later(handover.loader(parcel), parcel.schema, parcel.rows)
-    return tally, [writer.rows for writer in writers]
+    return stats, [writer.rows for writer in writers]

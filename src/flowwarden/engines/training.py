@@ -16,8 +16,8 @@ from flowwarden.evaluation.measures import confusion_of, report
 from flowwarden.features.context import with_context
 from flowwarden.features.examples import MAX_ROWS, Examples
 from flowwarden.features.sampler import Sampler
+from flowwarden.flows.ingest_stats import IngestStats, warn_if_incomplete
 from flowwarden.flows.labels import BENIGN
-from flowwarden.flows.tally import Tally, warn_if_incomplete
 from flowwarden.learning.sampling import some
 from flowwarden.methods.method import Method
 from flowwarden.methods.model import Classifier
@@ -36,23 +36,23 @@ _log = logging.getLogger("flowwarden")
 
 def read_examples(
     inputs: Inputs, config: ConfigInput = None, labels: LabelsInput = None, cluster: "Cluster | None" = None
-) -> tuple[Examples, Tally]:
+) -> tuple[Examples, IngestStats]:
     options = load_config(config).input
     rules = read_labels(labels, options.date_order) if labels else None
     if cluster:
-        sampler, tally = cluster.sample(inputs, options, rules)
+        sampler, stats = cluster.sample(inputs, options, rules)
     else:
         reader, sampler = FlowReader(inputs, options), Sampler(rules)
         for batch in one_ahead(with_context(reader) if rules else reader):
             sampler.add(batch)
-        tally = reader.tally
+        stats = reader.stats
     examples = sampler.examples()
-    tally.skip("rows without a label", examples.unlabelled)
-    return examples, tally
+    stats.skip("rows without a label", examples.unlabelled)
+    return examples, stats
 
 
 def unlabelled_rows(
-    inputs: Inputs, examples: Examples, method: str, config: ConfigInput, tally: Tally
+    inputs: Inputs, examples: Examples, method: str, config: ConfigInput, stats: IngestStats
 ) -> dict[str, Any]:
     """What `fit` needs to learn features from more rows, whose labels are ignored."""
     if method != "self-taught":
@@ -63,7 +63,7 @@ def unlabelled_rows(
         if sum(map(len, parts)) >= MAX_ROWS:
             _log.info(f"Only the first {sum(map(len, parts)):,} unlabelled rows are used.")
             break
-    tally.absorb(reader.tally)
+    stats.merge(reader.stats)
     return {"unlabelled": np.concatenate(parts)}
 
 
@@ -146,9 +146,9 @@ def train(
     """Train on labelled flows. `holdout` keeps a share out, and its measures go to the model's `notes`."""
     estimator = estimator_for(method, preset, settings, false_positive_rate, seed)
     with on_cluster(spark) as cluster:
-        examples, tally = read_examples(inputs, config, labels, cluster)
-        more = {} if unlabelled is None else unlabelled_rows(unlabelled, examples, method, config, tally)
-        warn_if_incomplete(tally)
+        examples, stats = read_examples(inputs, config, labels, cluster)
+        more = {} if unlabelled is None else unlabelled_rows(unlabelled, examples, method, config, stats)
+        warn_if_incomplete(stats)
         return fit_classifier(examples, method, estimator, holdout, split, **more, **workers_for(method, cluster))
 
 

@@ -21,9 +21,9 @@ from flowwarden.errors import FlowwardenError, cause_of
 from flowwarden.feeds.feed import Delivery, Feed, FeedContext
 from flowwarden.feeds.registry import open_feed
 from flowwarden.findings.finding import Finding
+from flowwarden.flows.ingest_stats import DROPPED, UNRELATED_FILES, IngestStats
 from flowwarden.flows.locality import LocalNetworks
 from flowwarden.flows.parts import LocalParts
-from flowwarden.flows.tally import DROPPED, UNRELATED_FILES, Tally
 from flowwarden.outputs.delivery import enqueue_alerts, finish_delivery, start_delivery
 from flowwarden.outputs.metrics import serving_health
 from flowwarden.readers.reader import FAILURES
@@ -72,8 +72,8 @@ def watch(
     on_alert: Callable[[Alert], None] = lambda alert: None,
     on_unsent: Callable[[list[str]], None] = recording.warn_if_unsent,
     stopping: Event | None = None,
-) -> Tally:
-    """Follow the sources until `stopping` is set or they end, and return the account of this run."""
+) -> IngestStats:
+    """Follow the sources until `stopping` is set or they end, and return the ingest stats of this run."""
     settings = with_local(config, local)
     names = [os.fspath(one) for one in (sources if isinstance(sources, list | tuple) else [sources])]  # type: ignore[arg-type]
     if enforce and not settings.local:
@@ -97,7 +97,7 @@ def watch(
             stack.enter_context(serving_health(metrics, loop.health))
         loop.run(response, enforce)
         on_unsent(loop.finish_delivery())
-    return loop.tally
+    return loop.stats
 
 
 class _Loop:
@@ -107,11 +107,11 @@ class _Loop:
         self._state, self._config, self._on_alert, self._stopping = state, config, on_alert, stopping
         self._destinations = config.destinations()
         self._statistics = models.need_statistics
-        self.tally, self._earlier = Tally(), resuming.earlier_counts(state)
+        self.stats, self._earlier = IngestStats(), resuming.earlier_counts(state)
         self._has_baseline = bool(models.baselines)
         hours = 0 if self._has_baseline else config.watch.learning_hours
         self._learner = resuming.learner(state, hours)
-        self._analysis = resuming.analysis(state, config, models, self._learner, self.tally)
+        self._analysis = resuming.analysis(state, config, models, self._learner, self.stats)
         self._queue: Queue[Delivery] = Queue(_QUEUED_DELIVERIES)
         self._feeds: list[Feed] = []
         # By feed: why its latest flows could not be taken in.
@@ -242,17 +242,17 @@ class _Loop:
         except FAILURES as error:
             # The positions move on all the same, or every later run would stop at these flows.
             refusal = self._refusals.setdefault(delivery.feed, f"{delivery.feed}: flows are lost to {cause_of(error)}")
-            delivery.tally.unreadable.append(refusal)
+            delivery.stats.unreadable.append(refusal)
         self._positions |= delivery.positions
         self._is_unsaved |= bool(delivery.parts or delivery.positions or delivery.open_flows)
-        tally, problems = delivery.tally, self._input_problems()
-        for line in [*tally.unreadable, *tally.bad_row_places]:
+        stats, problems = delivery.stats, self._input_problems()
+        for line in [*stats.unreadable, *stats.bad_row_places]:
             if line not in problems:
                 _log.info(f"Could not read {line}")
-        self._dropped_s = time.monotonic() if tally.skipped[DROPPED] else self._dropped_s
-        tally.skip(UNRELATED_FILES, len(tally.unrelated))
-        self.tally.absorb(replace(tally, unrelated=[]))
-        del self.tally.unreadable[: -recording.MOST_NAMED_FILES]
+        self._dropped_s = time.monotonic() if stats.skipped[DROPPED] else self._dropped_s
+        stats.skip(UNRELATED_FILES, len(stats.unrelated))
+        self.stats.merge(replace(stats, unrelated=[]))
+        del self.stats.unreadable[: -recording.MOST_NAMED_FILES]
 
     def _judge(self, is_full: bool) -> None:
         analysis = self._analysis
@@ -309,7 +309,7 @@ class _Loop:
 
     def _describe(self, mode: str) -> dict[str, Any]:
         analysis, total = self._analysis, replace(self._earlier)
-        total.absorb(self.tally)
+        total.merge(self.stats)
         self._stored_input_problems = self._input_problems()
         troubles = [self._storage_trouble, *(worker.trouble for worker in self._workers)]
         problems = [*self._stored_input_problems, *filter(None, troubles)]

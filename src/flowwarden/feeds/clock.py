@@ -44,9 +44,9 @@ class ClockCheck:
         return {name: asdict(sighting) for name, sighting in self._sightings.items()}
 
     def observe(self, delivery: Delivery, now_s: float) -> None:
-        if len(delivery.tally.files) != 1 or (record_s := _latest_s(delivery)) is None:
+        if len(delivery.stats.files) != 1 or (record_s := _latest_s(delivery)) is None:
             return
-        (name,), lag_s = delivery.tally.files, now_s - record_s
+        (name,), lag_s = delivery.stats.files, now_s - record_s
         behind_s = int((lag_s + _CLOCK_ERROR_S) // _ZONE_STEP_S) * _ZONE_STEP_S
         if lag_s - behind_s > _LONGEST_DELAY_S or not _NEAREST_ZONE_S <= abs(behind_s) <= _FURTHEST_ZONE_S:
             self._sightings.pop(name, None)

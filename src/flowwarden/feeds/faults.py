@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
-from flowwarden.flows.tally import Tally
+from flowwarden.flows.ingest_stats import IngestStats
 
 # A file that is still being written may look wrong for a moment.
 PATIENCE_S = 15
@@ -68,13 +68,13 @@ class Faults:
             del self._faults[min(self._faults, key=lambda name: self._faults[name].last_s)]
         return fault
 
-    def note_unrelated(self, name: str, cause: str, tally: Tally, is_new: bool) -> None:
+    def note_unrelated(self, name: str, cause: str, stats: IngestStats, is_new: bool) -> None:
         """It is counted once, however it grows. `is_new` if it was written since we began to watch."""
         if is_new or name in self._unrelated:
             self._note_other_content(f"{name}: {cause}")
         if name not in self._unrelated:
             self._unrelated.add(name)
-            tally.unrelated.append(f"{name}: {cause}")
+            stats.unrelated.append(f"{name}: {cause}")
 
     def _note_other_content(self, cause: str) -> None:
         """Something sound has come that is no flow. That is a fault only if it goes on, and no flow has ever come."""
@@ -83,23 +83,23 @@ class Faults:
         elif not self.has_given_flows:
             self._instead = Fault(f"{self._feed}: has held no flow so far, only {cause}", "", time.time(), time.time())
 
-    def note_reading(self, names: Sequence[str], tally: Tally) -> None:
-        """`tally` is of one file, or of several in which nothing was wrong. What was told before is taken out of it."""
-        if tally.is_not_flows:
-            self._note_other_content(tally.skipped.most_common(1)[0][0])
-        if tally.records > tally.bad_rows.total():
-            self.note_records(names, are_flows=not tally.is_not_flows)
-        elif tally.incomplete:
+    def note_reading(self, names: Sequence[str], stats: IngestStats) -> None:
+        """`stats` are of one file, or of several in which nothing was wrong. What was told before is taken out of it."""
+        if stats.is_not_flows:
+            self._note_other_content(stats.skipped.most_common(1)[0][0])
+        if stats.records > stats.bad_rows.total():
+            self.note_records(names, are_flows=not stats.is_not_flows)
+        elif stats.incomplete:
             name = names[0]
             was_told = name in self._faults and self._faults[name].is_lasting
-            if tally.unreadable:
-                self.note_failure(name, tally.unreadable[0].removeprefix(f"{name}: "), str(time.time()))
+            if stats.unreadable:
+                self.note_failure(name, stats.unreadable[0].removeprefix(f"{name}: "), str(time.time()))
             else:
-                fault = self._fault(name, f"{name}: its new rows are all bad ({next(iter(tally.bad_rows))})", "")
-                fault.bad_rows += tally.bad_rows.total()
+                fault = self._fault(name, f"{name}: its new rows are all bad ({next(iter(stats.bad_rows))})", "")
+                fault.bad_rows += stats.bad_rows.total()
                 fault.is_lasting |= fault.bad_rows >= _BAD_ROWS_IN_A_RUN
             if was_told:
-                tally.bad_row_places, tally.unreadable = [], []
+                stats.bad_row_places, stats.unreadable = [], []
 
     def note_flows(self) -> None:
         """The source holds flows, even if another feed has taken them."""

@@ -11,8 +11,8 @@ import polars as pl
 
 from flowwarden.errors import cause_of
 from flowwarden.feeds.streams import Streams
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.schema import FlowBatch
-from flowwarden.flows.tally import Tally
 from flowwarden.readers.format import ReadOptions
 from flowwarden.readers.reader import FAILURES
 from flowwarden.readers.sources import shown_name
@@ -30,15 +30,15 @@ class Delivery:
     parts: list[FlowBatch | pl.DataFrame] = field(default_factory=list)
     # Every flow that the feed's meter still holds, in place of those that it gave before. None if that still stands.
     open_flows: list[FlowBatch] | None = None
-    tally: Tally = field(default_factory=Tally)
+    stats: IngestStats = field(default_factory=IngestStats)
     positions: dict[str, Any] = field(default_factory=dict)
     # As `FlowReader.logins`.
     logins: list[pl.DataFrame] = field(default_factory=list)
 
-    def absorb(self, other: "Delivery") -> None:
+    def merge(self, other: "Delivery") -> None:
         self.parts += other.parts
         self.logins += other.logins
-        self.tally.absorb(other.tally)
+        self.stats.merge(other.stats)
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Feed:
                 self._breakdown = f"{self.name}: {cause_of(error)}"
                 self.is_caught_up, self._asking_since_s = True, None
             if self._context.once or self._context.stopping.wait(_RESTART_PAUSE_S):
-                return self._context.deliver(Delivery(self.name, tally=Tally(unreadable=[self._breakdown])))
+                return self._context.deliver(Delivery(self.name, stats=IngestStats(unreadable=[self._breakdown])))
 
     def run(self) -> None:
         """Deliver until told to stop, or until the input ends."""

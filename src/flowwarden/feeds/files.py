@@ -11,7 +11,7 @@ from flowwarden.feeds.feed import Feed, FeedContext
 from flowwarden.feeds.following import ABANDONED_S, PAUSE_S, Follower, NotYetError
 from flowwarden.feeds.listing import Listed, listing_of
 from flowwarden.feeds.progress import FORGOTTEN_AFTER_S, Progress, families_in_use
-from flowwarden.flows.tally import COPIES, Tally
+from flowwarden.flows.ingest_stats import COPIES, IngestStats
 from flowwarden.readers.reader import FAILURES
 from flowwarden.readers.recognise import UnrelatedError
 
@@ -64,7 +64,7 @@ class FilesFeed(Feed):
                 pause_s = (time.monotonic() - begin_s) / _POLL_SHARE
                 self._read_all(listed, time.monotonic() + PAUSE_S)
                 if self._context.once:
-                    self._follower.delivery.tally.unreadable += self._out_of_reach.values()
+                    self._follower.delivery.stats.unreadable += self._out_of_reach.values()
                 self._deliver(is_last)
                 self.is_caught_up, self._breakdown, self._asking_since_s = True, None, None
                 if is_last:
@@ -87,7 +87,7 @@ class FilesFeed(Feed):
         self._forget_others(listed)
         own = self._context.streams.own_files(self.name, (entry.identity for entry in listed))
         others = {entry.identity for entry in listed} - own
-        self._follower.delivery.tally.skip(COPIES, len(others - self._shared))
+        self._follower.delivery.stats.skip(COPIES, len(others - self._shared))
         self._shared = others
         if others:
             self._faults.note_flows()
@@ -135,19 +135,19 @@ class FilesFeed(Feed):
         self._out_of_reach = unreached if listed else self._out_of_reach
 
     def _failed(self, entry: Listed, error: BaseException) -> None:
-        source, tally = entry.source, self._follower.delivery.tally
+        source, stats = entry.source, self._follower.delivery.stats
         message = f"{source.name}: {cause_of(error)}"
         if isinstance(error, ArchivedError):
-            tally.unreadable.append(message)
+            stats.unreadable.append(message)
             self._progress.set_archived(source)
         elif isinstance(error, UnrelatedError) and source.discovered:
             is_new = entry.modified_s is None or entry.modified_s >= self._since_s
-            self._faults.note_unrelated(source.name, str(error), tally, is_new)
+            self._faults.note_unrelated(source.name, str(error), stats, is_new)
             self._progress.set_done(source)
         else:
             self._faults.note_failure(source.name, cause_of(error), source.version)
             if entry.modified_s is None or self._follower.is_settled(entry, ABANDONED_S):
-                tally.unreadable.append(message)
+                stats.unreadable.append(message)
                 self._progress.set_done(source, self._follower.last_stream)
             else:
                 self._put_off[source.version] = entry.modified_s + ABANDONED_S
@@ -159,6 +159,6 @@ class FilesFeed(Feed):
         self._progress.put("faults", self._faults.to_json())
         self._progress.put("clock", self._clock.to_json())
         delivery.positions |= self._progress.take_changes()
-        if delivery.positions or delivery.parts or delivery.tally != Tally():
+        if delivery.positions or delivery.parts or delivery.stats != IngestStats():
             self._context.deliver(delivery)
         self._context.streams.release(self.name, but=self._follower.open_stream)

@@ -12,8 +12,8 @@ from flowwarden.feeds.feed import Delivery, FeedContext
 from flowwarden.feeds.listing import Listed
 from flowwarden.feeds.progress import Progress
 from flowwarden.feeds.streams import Position
+from flowwarden.flows.ingest_stats import COPIES
 from flowwarden.flows.schema import FlowBatch
-from flowwarden.flows.tally import COPIES
 from flowwarden.readers.blocks import MAX_LINE_BYTES
 from flowwarden.readers.recognise import is_capture
 from flowwarden.readers.sources import Source, Stream, opened
@@ -61,10 +61,10 @@ class Follower:
         delivery, self.delivery = self.delivery, Delivery(self._feed)
         if self._pieces:
             for read in lines.read_pieces(self._pieces, self._context.options, self._faults):
-                delivery.absorb(read)
+                delivery.merge(read)
         self._pieces, self._piece_bytes = [], 0
         if self._metering:
-            delivery.absorb(metered := self._metering.report(is_last=is_last))
+            delivery.merge(metered := self._metering.report(is_last=is_last))
             delivery.open_flows = metered.open_flows
         return delivery
 
@@ -105,7 +105,7 @@ class Follower:
         if at.done:
             self.last_stream = name
         if at.meet(entry.identity):
-            self.delivery.tally.skip(COPIES, 1)
+            self.delivery.stats.skip(COPIES, 1)
             self._faults.note_flows()
             self._move(entry, at, b"")
         return at
@@ -142,8 +142,8 @@ class Follower:
         if at.is_in_line or lines.is_record(at.header.encode("latin-1"), line, at.lines, self._context.options):
             self._take_piece(entry, at, line, head)
         elif _is_idle(entry, ABANDONED_S):
-            self.delivery.tally.bad_rows["cut off"] += 1
-            self.delivery.tally.locate(f"{entry.source.name}, line {at.lines + 1}: cut off")
+            self.delivery.stats.bad_rows["cut off"] += 1
+            self.delivery.stats.locate(f"{entry.source.name}, line {at.lines + 1}: cut off")
         else:
             raise NotYetError(ABANDONED_S)
 
@@ -190,9 +190,9 @@ class Follower:
             raise NotYetError(PAUSE_S)
         del self._waiting_since_s[name]
         read, failures = lines.read([entry.source], self._context.options, self._context.statistics)
-        failure, has_records = failures.get(name), read.tally.records > 0 or read.tally.packets > 0
-        if failure is None and read.tally.unreadable:
-            failure = UnreadableError(read.tally.unreadable[0].removeprefix(f"{name}: "))
+        failure, has_records = failures.get(name), read.stats.records > 0 or read.stats.packets > 0
+        if failure is None and read.stats.unreadable:
+            failure = UnreadableError(read.stats.unreadable[0].removeprefix(f"{name}: "))
         # What is cut short is taken as far as it goes, but only once there is no hope of the rest.
         if failure and (
             not has_records or isinstance(failure, InaccessibleError) or not self.is_settled(entry, ABANDONED_S)
@@ -205,11 +205,11 @@ class Follower:
                 self.delivery.parts.append(replace(part, frame=new) if isinstance(part, FlowBatch) else new)
                 self._piece_bytes += int(new.estimated_size())
             passed += len(frame)
-        self._faults.note_reading([name], read.tally)
+        self._faults.note_reading([name], read.stats)
         if passed >= at.done:
-            counts = read.tally.counts()
-            read.tally.discount(at.counts)
-            self.delivery.tally.absorb(read.tally)
+            counts = read.stats.counts()
+            read.stats.subtract(at.counts)
+            self.delivery.stats.merge(read.stats)
             if passed:
                 at.done, at.counts = passed, counts
                 self._move(entry, at, known)

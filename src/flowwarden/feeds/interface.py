@@ -8,7 +8,7 @@ import time
 from flowwarden.errors import FlowwardenError
 from flowwarden.feeds.feed import Feed, FeedContext
 from flowwarden.feeds.metering import Metering
-from flowwarden.flows.tally import DROPPED
+from flowwarden.flows.ingest_stats import DROPPED
 from flowwarden.meter.ring import Ring
 
 _WAIT_S, _OPENING_US = 0.1, 2 * 10**6
@@ -39,7 +39,7 @@ class InterfaceFeed(Feed):
             self._ring.take_error()
             if is_last or self._metering.is_due:
                 delivery = self._metering.report(time.time_ns() // 1000, _OPENING_US, is_last)
-                delivery.tally.skip(DROPPED, self._ring.take_drops())
+                delivery.stats.skip(DROPPED, self._ring.take_drops())
                 self._context.deliver(delivery)
                 self._trouble, self._breakdown = self._look_after_link(), None
         self._ring.close()

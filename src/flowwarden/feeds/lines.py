@@ -52,29 +52,29 @@ def read(
 ) -> tuple[Delivery, dict[str, UnreadableError]]:
     """Also returns, by name, why sources could not be opened, recognised or read to their end."""
     reader, name = FlowReader(sources, options, statistics=statistics, reads_copies=True), sources[0].name
-    delivery = Delivery(name, tally=reader.tally, logins=reader.logins)
+    delivery = Delivery(name, stats=reader.stats, logins=reader.logins)
     try:
         delivery.parts += reader.unpaired()
     except FAILURES as error:
-        delivery.tally.unreadable.append(f"{name}: {cause_of(error)}")
+        delivery.stats.unreadable.append(f"{name}: {cause_of(error)}")
     return delivery, reader.failures
 
 
 def is_record(header: bytes, line: bytes, lines_before: int, options: ReadOptions) -> bool:
     """Whether a line without its line end is whole all the same."""
-    return not read([piece_source("", header, line, lines_before)], options)[0].tally.incomplete
+    return not read([piece_source("", header, line, lines_before)], options)[0].stats.incomplete
 
 
 def read_pieces(pieces: Sequence[Source], options: ReadOptions, faults: Faults) -> Iterator[Delivery]:
     """Together, which is quicker. If anything is wrong, each file's pieces apart, to tell whose fault it is."""
     (together, failures), names = read(pieces, options), list(dict.fromkeys(piece.name for piece in pieces))
-    tally = together.tally
-    if len(names) == 1 or not tally.incomplete:
-        unrelated = failures if tally.unrelated else {}
-        tally.unrelated = []
+    stats = together.stats
+    if len(names) == 1 or not stats.incomplete:
+        unrelated = failures if stats.unrelated else {}
+        stats.unrelated = []
         for name, cause in unrelated.items():
-            faults.note_unrelated(name, str(cause), tally, is_new=False)
-        faults.note_reading([name for name in names if name not in unrelated] or names, tally)
+            faults.note_unrelated(name, str(cause), stats, is_new=False)
+        faults.note_reading([name for name in names if name not in unrelated] or names, stats)
         yield together
         return
     for name in names:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from flowwarden.feeds.feed import Delivery, FeedContext
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.schema import FlowBatch
-from flowwarden.flows.tally import Tally
 from flowwarden.meter.meter import Decoder, Meter
 from flowwarden.meter.records import FRAME, PACKET, Array
 
@@ -19,9 +19,9 @@ _ENDED_FLOWS_AT_ONCE = 2**17
 
 class Metering:
     def __init__(self, feed: str, context: FeedContext) -> None:
-        self._tally = Tally()
-        self._decoder = Decoder(self._tally)
-        self._meter = Meter(self._tally, context.statistics, context.most_open_flows)
+        self._stats = IngestStats()
+        self._decoder = Decoder(self._stats)
+        self._meter = Meter(self._stats, context.statistics, context.most_open_flows)
         self._delivery = Delivery(feed)
         self._ended = 0
         self._report_at_s = self._fed_s = time.monotonic()
@@ -30,8 +30,8 @@ class Metering:
 
     @staticmethod
     def _compile(statistics: bool) -> None:
-        list(Decoder(Tally()).decode([(np.zeros(1, np.uint8), np.zeros(1, FRAME))]))
-        meter = Meter(Tally(), statistics, 2)
+        list(Decoder(IngestStats()).decode([(np.zeros(1, np.uint8), np.zeros(1, FRAME))]))
+        meter = Meter(IngestStats(), statistics, 2)
         list(meter.add(np.zeros(1, PACKET))), list(meter.flush())
 
     @property
@@ -58,9 +58,9 @@ class Metering:
         if self._has_new_input or delivery.parts:
             delivery.open_flows = list(self._meter.open_flows(opened_by_us))
         self._has_new_input = begin_s - self._fed_s <= opening_us / 1e6 + _REPORT_EVERY_S and opening_us > 0
-        self._tally.flows += sum(len(part.frame) for part in delivery.parts if isinstance(part, FlowBatch))
-        delivery.tally.absorb(self._tally)
-        self._tally.discount(self._tally.counts())
+        self._stats.flows += sum(len(part.frame) for part in delivery.parts if isinstance(part, FlowBatch))
+        delivery.stats.merge(self._stats)
+        self._stats.subtract(self._stats.counts())
         self._delivery, self._ended = Delivery(delivery.feed), 0
         self._report_at_s = begin_s + max(_REPORT_EVERY_S, (time.monotonic() - begin_s) / _REPORT_SHARE)
         return delivery

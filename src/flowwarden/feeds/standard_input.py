@@ -55,7 +55,7 @@ class StandardInputFeed(Feed):
         elif self._ahead:
             source = Source(_NAME, lambda: _Pipe(self._read), reopens=False)  # type: ignore[arg-type, return-value]
             delivery, _ = lines.read([source], self._context.options, self._context.statistics)
-            self._faults.note_reading([_NAME], delivery.tally)
+            self._faults.note_reading([_NAME], delivery.stats)
             self._deliver(delivery)
 
     def _arrived(self) -> bytes:
@@ -113,7 +113,7 @@ class StandardInputFeed(Feed):
             if not self._context.stopping.is_set():
                 failures.append(f"{_NAME}: {error}")
         delivery = metering.report(is_last=True)
-        delivery.tally.unreadable += failures
+        delivery.stats.unreadable += failures
         self._deliver(delivery)
 
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.initiator import orient, serving_endpoints, with_signs
 from flowwarden.flows.interfaces import mark_own_end, own_addresses
 from flowwarden.flows.labels import BENIGN, families
@@ -23,7 +24,6 @@ from flowwarden.flows.runs import Aggregate, reduce_runs
 from flowwarden.flows.schema import RESOURCE_COLUMNS
 from flowwarden.flows.spill import Partitions
 from flowwarden.flows.stitching import KEY, PAIR, number_conversations
-from flowwarden.flows.tally import Tally
 
 _SIZES = ("packets", "bytes", "payload_bytes")
 
@@ -38,8 +38,8 @@ class _Summary(NamedTuple):
 class Pairing:
     """Takes records in any order, and gives flows once all have arrived."""
 
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
+    def __init__(self, stats: IngestStats) -> None:
+        self._stats = stats
         self._records = Partitions(PAIR)
 
     def add(self, records: pl.DataFrame) -> None:
@@ -48,7 +48,7 @@ class Pairing:
     def flows(self) -> Parts:
         """Adding ends here."""
         records, self._records = LocalParts(self._records.loads), Partitions(PAIR)
-        return paired(records, self._tally)
+        return paired(records, self._stats)
 
 
 def prepared(records: pl.DataFrame) -> pl.DataFrame:
@@ -56,13 +56,13 @@ def prepared(records: pl.DataFrame) -> pl.DataFrame:
     return _in_address_order(_with_reverse_records(records))
 
 
-def paired(records: Parts, tally: Tally) -> Parts:
-    """Flows, from prepared records in parts by `PAIR`. They are counted in the tally."""
+def paired(records: Parts, stats: IngestStats) -> Parts:
+    """Flows, from prepared records in parts by `PAIR`. They are counted in the ingest stats."""
     results, conversations = records.sifted(_conversations)
-    tally.flows += sum(part.flows for part in results)
-    tally.skip("records delivered twice", sum(part.repeats for part in results))
+    stats.flows += sum(part.flows for part in results)
+    stats.skip("records delivered twice", sum(part.repeats for part in results))
     if any(part.lacks_sizes for part in results):
-        tally.lacking.add("some sizes")
+        stats.lacking.add("some sizes")
     # A service is recognised in one pair of hosts and then known in all.
     serving = pl.concat([pl.Series(dtype=pl.UInt64), *(part.serving for part in results)]).unique()
     own = own_addresses(conversations)

@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.pairing import Pairing
 from flowwarden.flows.schema import FlowBatch
-from flowwarden.flows.tally import Tally
 
 # AWS delivers a ten-minute window about five minutes after it closes.
 SETTLED_AFTER_S, LONGEST_WAIT_S = 900, 3600
@@ -35,7 +35,7 @@ class WaitingRecords:
         waits = (self._lateness_s, SETTLED_AFTER_S, LONGEST_WAIT_S)
         return min((at + wait for at in arrivals for wait in waits if at + wait > now_s), default=float("inf"))
 
-    def take_settled(self, now_s: float, tally: Tally, everything: bool = False) -> list[FlowBatch]:
+    def take_settled(self, now_s: float, stats: IngestStats, everything: bool = False) -> list[FlowBatch]:
         if not self.count:
             return []
         latest, earliest = _arrived.max().over(_CONVERSATION), _arrived.min().over(_CONVERSATION)
@@ -45,7 +45,7 @@ class WaitingRecords:
             is_settled |= pl.len().over(_CONVERSATION) > MOST_RECORDS // 10
         records, settled = self.records(), self._keyed().select(is_settled).to_series()
         self._frames, self.count = [records.filter(~settled)], int((~settled).sum())
-        return _paired(records.filter(settled), tally)
+        return _paired(records.filter(settled), stats)
 
     def so_far(self, now_s: float) -> list[FlowBatch]:
         """The waiting conversations, apart from those whose reply could still be on its way."""
@@ -56,16 +56,16 @@ class WaitingRecords:
         signs += [pl.col("blocked").any()] if "blocked" in records.columns else []
         signs += [pl.col("reverse_bytes").is_not_null().any()] if "reverse_bytes" in records.columns else []
         is_known = self._keyed().select(pl.any_horizontal(signs).over(_CONVERSATION)).to_series()
-        return _paired(records.filter(is_known), Tally())
+        return _paired(records.filter(is_known), IngestStats())
 
     def _keyed(self) -> pl.DataFrame:
         sender, receiver = (pl.struct(ip=f"{end}_ip", port=f"{end}_port").hash() for end in ("src", "dst"))
         return self.records().with_columns(sender.alias(_SENDER), (sender + receiver).alias(_CONVERSATION))
 
 
-def _paired(records: pl.DataFrame, tally: Tally) -> list[FlowBatch]:
+def _paired(records: pl.DataFrame, stats: IngestStats) -> list[FlowBatch]:
     if records.is_empty():
         return []
-    pairing = Pairing(tally)
+    pairing = Pairing(stats)
     pairing.add(records.drop(_ARRIVED))
     return list(pairing.flows().map(FlowBatch))

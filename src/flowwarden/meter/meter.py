@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from flowwarden.flows.addresses import ADDRESS, literal
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.outcome import completed_handshake, outcome_from_flags
 from flowwarden.flows.schema import TIME, FlowBatch, conform
 from flowwarden.flows.statistics import CORRECTED
-from flowwarden.flows.tally import Tally
 from flowwarden.meter.accumulators import FIELDS, statistics_frame
 from flowwarden.meter.decode import DATAGRAM, DATAGRAM_SLOTS, decode_frames
 from flowwarden.meter.records import NO_TUNNEL, ODDITY_REASONS, PACKET, Array
@@ -27,8 +27,8 @@ _CLOCK_PACKETS = 9
 class Decoder:
     """Frames to packet records."""
 
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
+    def __init__(self, stats: IngestStats) -> None:
+        self._stats = stats
         self._datagrams = np.zeros(DATAGRAM_SLOTS, DATAGRAM)
         self._oddities = np.zeros(len(ODDITY_REASONS), np.int64)
 
@@ -42,7 +42,7 @@ class Decoder:
                         yield packets[:count]
                     packets, count = np.empty(max(_PACKETS_AT_ONCE, len(frames)), PACKET), 0
                 count += decode_frames(data, frames, packets[count:], self._datagrams, self._oddities)
-                self._tally.packets += len(frames)
+                self._stats.packets += len(frames)
         except Exception:
             yield from self._finish(packets[:count])
             raise
@@ -50,15 +50,15 @@ class Decoder:
 
     def _finish(self, packets: Array) -> Iterator[Array]:
         for oddity, reason in ODDITY_REASONS.items():
-            self._tally.skip(reason, int(self._oddities[oddity]))
+            self._stats.skip(reason, int(self._oddities[oddity]))
         self._oddities[:] = 0
         if len(packets):
             yield packets
 
 
 class Meter:
-    def __init__(self, tally: Tally, statistics: bool = True, max_open_flows: int = MAX_OPEN_FLOWS) -> None:
-        self._tally = tally
+    def __init__(self, stats: IngestStats, statistics: bool = True, max_open_flows: int = MAX_OPEN_FLOWS) -> None:
+        self._stats = stats
         self._seed = np.uint64(int.from_bytes(os.urandom(8)))
         # Pages that are never touched cost nothing, so the table can grow in place.
         self._flows = np.empty(max_open_flows, FLOW)
@@ -108,7 +108,7 @@ class Meter:
             excess = len(staying) - self._size * 3 // 4
             evicted = staying[np.argpartition(flows["expires_us"][staying], excess - 1)[:excess]]
             leaving[evicted] = True
-            self._tally.skip(EVICTED, int(np.count_nonzero(~flows["finished"][evicted])))
+            self._stats.skip(EVICTED, int(np.count_nonzero(~flows["finished"][evicted])))
         return self._remove(leaving)
 
     def _remove(self, leaving: Array) -> Iterator[FlowBatch]:

@@ -68,10 +68,10 @@ def _note_absence(state: State, label: str, now_s: float) -> None:
 
 
 def enqueue_alerts(state: State, destinations: Sequence[Destination], alerts: Iterable[Alert]) -> None:
-    for entry in alerts:
+    for alert in alerts:
         for destination in destinations:
-            if entry.finding.severity.level >= destination.min_severity.level:
-                outbox.post(state, destination.label, entry)
+            if alert.finding.severity.level >= destination.min_severity.level:
+                outbox.post(state, destination.label, alert)
 
 
 def deliver(state: State, destination: Destination, deadline_s: float) -> bool:

@@ -8,7 +8,7 @@ from flowwarden.detectors.coverage import ALWAYS, limits_of
 from flowwarden.detectors.services import service_name
 from flowwarden.findings.finding import Finding, Severity
 from flowwarden.findings.wording import counted
-from flowwarden.flows.tally import Tally
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.outputs.text import printable
 
 MOST_ENTRIES = 8
@@ -17,11 +17,11 @@ _INDENT = 28
 _COLOURS = {Severity.CRITICAL: "1;37;41", Severity.HIGH: "1;31", Severity.MEDIUM: "33", Severity.LOW: "2"}
 
 
-def without_findings(lacking: set[str], tally: Tally | None) -> str:
-    if tally is not None and tally.has_nothing_to_judge:
-        reasons = [f"{count:,} {reason}" for reason, count in (+tally.skipped).most_common()]
-        if tally.bad_rows:
-            reasons.append(counted(tally.bad_rows.total(), "bad row"))
+def without_findings(lacking: set[str], stats: IngestStats | None) -> str:
+    if stats is not None and stats.has_nothing_to_judge:
+        reasons = [f"{count:,} {reason}" for reason, count in (+stats.skipped).most_common()]
+        if stats.bad_rows:
+            reasons.append(counted(stats.bad_rows.total(), "bad row"))
         why = f"the input holds only {'; '.join(reasons)}" if reasons else "no records were read"
         return printable(f"Nothing to judge: {why}.") + "\n"
     unseen = "".join(f"\n  - {limit}" for limit in limits_of(lacking))

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from flowwarden.errors import UnreadableError
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.schema import FlowBatch
-from flowwarden.flows.tally import Tally
 from flowwarden.meter.containers import read_frames
 from flowwarden.meter.meter import Decoder, Meter
 from flowwarden.readers.sources import Stream
@@ -15,17 +15,17 @@ from flowwarden.threads import one_ahead
 class Captures:
     """One meter for all files, since a rotating capture cuts connections in two."""
 
-    def __init__(self, tally: Tally, statistics: bool) -> None:
-        self._tally = tally
-        self._decoder = Decoder(tally)
-        self._meter = Meter(tally, statistics)
+    def __init__(self, stats: IngestStats, statistics: bool) -> None:
+        self._stats = stats
+        self._decoder = Decoder(stats)
+        self._meter = Meter(stats, statistics)
 
     def read(self, stream: Stream) -> Iterator[FlowBatch]:
         try:
             for packets in one_ahead(self._decoder.decode(read_frames(stream))):  # type: ignore[arg-type]
                 is_possible = (packets["time_us"] >= 0) & (packets["time_us"] <= LAST_LIKELY_US)
                 if not is_possible.all():
-                    self._tally.bad_rows[f"packets with {OUT_OF_RANGE}"] += int((~is_possible).sum())
+                    self._stats.bad_rows[f"packets with {OUT_OF_RANGE}"] += int((~is_possible).sum())
                     packets = packets[is_possible]
                 yield from self._meter.add(packets)
         except OSError as error:

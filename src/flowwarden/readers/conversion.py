@@ -8,8 +8,8 @@ import polars as pl
 
 from flowwarden.errors import FlowwardenError
 from flowwarden.flows.addresses import AddressBook
+from flowwarden.flows.ingest_stats import LOCATED_ROWS_LIMIT, OUTSIDE_RANGE, REPEATED_TOTALS, IngestStats
 from flowwarden.flows.schema import METER, PROBLEM, FlowBatch, conform
-from flowwarden.flows.tally import LOCATED_ROWS_LIMIT, OUTSIDE_RANGE, REPEATED_TOTALS, Tally
 from flowwarden.readers.cells import typed_fields
 from flowwarden.readers.format import FILE, LACKS, LINE, REPAIR, SKIP, ReadOptions, Rows
 from flowwarden.readers.interim import INTERIM, InterimReports
@@ -21,7 +21,7 @@ _is_bad = _problem.is_not_null()
 
 
 class Conversion:
-    def __init__(self, names: list[str], options: ReadOptions, tally: Tally, keep_bad_rows: bool) -> None:
+    def __init__(self, names: list[str], options: ReadOptions, stats: IngestStats, keep_bad_rows: bool) -> None:
         self._addresses = AddressBook()
         self._names = names
         self._date_order = options.date_order
@@ -30,7 +30,7 @@ class Conversion:
             parse_moment(options.since, "--since"),
             parse_moment(options.until, "--until"),
         )
-        self._tally = tally
+        self._stats = stats
         self._keep_bad_rows = keep_bad_rows
         self._interim = InterimReports()
         self.judged: set[int] = set()
@@ -45,7 +45,7 @@ class Conversion:
         frame = self._without_refused_files(_with_problems(frame, typed, rows))
         self._count(frame, rows)
         if SKIP in frame.columns and frame[SKIP].null_count() < len(frame):
-            self._tally.skipped.update(dict(frame[SKIP].drop_nulls().value_counts().iter_rows()))
+            self._stats.skipped.update(dict(frame[SKIP].drop_nulls().value_counts().iter_rows()))
             frame = frame.with_columns(pl.coalesce(PROBLEM, pl.col(SKIP).cast(pl.String)))
         if rows.format.has_interim_reports:
             frame = self._with_reports_set_aside(frame)
@@ -61,8 +61,8 @@ class Conversion:
     def still_open(self) -> pl.DataFrame:
         """The connections of which there were only interim reports. Ask once, and only when all input has been read."""
         flows = self._interim.still_open().drop(FILE, LINE, SKIP, PROBLEM, strict=False)
-        self._tally.skipped[REPEATED_TOTALS] -= len(flows)
-        self._tally.skipped = +self._tally.skipped
+        self._stats.skipped[REPEATED_TOTALS] -= len(flows)
+        self._stats.skipped = +self._stats.skipped
         return self.in_range(flows)
 
     def _with_facts_from_paths(
@@ -85,7 +85,7 @@ class Conversion:
             for file, bad, total, line, problem in shares.filter(pl.col("bad") == pl.col("len")).iter_rows():
                 if file not in self.judged:
                     self.refused.add(file)
-                    self._tally.unreadable.append(
+                    self._stats.unreadable.append(
                         f"{self._names[file]}: {bad:,} of {total:,} rows are bad, so the file is refused; "
                         f"line {line}: {problem}"
                     )
@@ -93,29 +93,29 @@ class Conversion:
         return frame.filter(~pl.col(FILE).is_in(list(self.refused))) if self.refused else frame
 
     def _count(self, frame: pl.DataFrame, rows: Rows) -> None:
-        self._tally.records += len(frame)
-        self._tally.lacking |= rows.format.lacks(set(rows.frame.columns))
+        self._stats.records += len(frame)
+        self._stats.lacking |= rows.format.lacks(set(rows.frame.columns))
         if LACKS in frame.columns:
-            self._tally.lacking.update(frame[LACKS].drop_nulls().unique())
+            self._stats.lacking.update(frame[LACKS].drop_nulls().unique())
         if REPAIR in frame.columns:
             is_flow = ~_is_bad & (pl.col(SKIP).is_null() if SKIP in frame.columns else True)
             repairs = frame.select(pl.col(REPAIR).filter(is_flow).drop_nulls()).to_series()
-            self._tally.repaired.update(dict(repairs.value_counts().iter_rows()))
+            self._stats.repaired.update(dict(repairs.value_counts().iter_rows()))
         if "start" in frame.columns and counts_from_zero(frame["start"]):
-            self._tally.lacking.add("dates")
+            self._stats.lacking.add("dates")
         clock = rows.format.local_time
         if clock and len(frame) and not self._zone and lacks_zone(rows.frame[clock].drop_nulls().head(1)).any():
             assumed = f"times with no zone, taken as this machine's ({machine_zone_name()}); input.time_zone sets it"
-            self._tally.repaired[assumed] += len(frame)
+            self._stats.repaired[assumed] += len(frame)
         self._count_bad_rows(frame)
 
     def _count_bad_rows(self, frame: pl.DataFrame) -> None:
         if frame[PROBLEM].null_count() == len(frame):
             return
         bad = frame.filter(_is_bad)
-        self._tally.bad_rows.update(dict(bad[PROBLEM].str.extract("^([^:]*)").value_counts().iter_rows()))
+        self._stats.bad_rows.update(dict(bad[PROBLEM].str.extract("^([^:]*)").value_counts().iter_rows()))
         for file, line, problem in bad.select(FILE, LINE, PROBLEM).head(LOCATED_ROWS_LIMIT).iter_rows():
-            self._tally.locate(f"{self._names[file]}, line {line}: {problem}")
+            self._stats.locate(f"{self._names[file]}, line {line}: {problem}")
 
     def _with_reports_set_aside(self, frame: pl.DataFrame) -> pl.DataFrame:
         if INTERIM not in frame.columns:
@@ -123,7 +123,7 @@ class Conversion:
             return frame
         is_report = pl.col(INTERIM).is_not_null() & ~_is_bad
         reports = frame.filter(is_report).drop(INTERIM)
-        self._tally.skip(REPEATED_TOTALS, len(reports))
+        self._stats.skip(REPEATED_TOTALS, len(reports))
         self._interim.add_reports(reports)
         self._interim.add_final(frame.filter(pl.col(INTERIM).is_null(), ~_is_bad))
         return frame.with_columns(_problem.fill_null(pl.when(is_report).then(pl.lit(REPEATED_TOTALS)))).drop(INTERIM)
@@ -131,7 +131,7 @@ class Conversion:
     def _with_sound_ends(self, frame: pl.DataFrame) -> pl.DataFrame:
         if "end" not in frame.columns or not (backwards := (frame["end"] < frame["start"]).sum()):
             return frame
-        self._tally.repaired["rows that ended before they began"] += int(backwards)
+        self._stats.repaired["rows that ended before they began"] += int(backwards)
         return frame.with_columns(end=pl.max_horizontal("start", "end"))
 
     def in_range(self, frame: pl.DataFrame) -> pl.DataFrame:
@@ -143,7 +143,7 @@ class Conversion:
         if self._until:
             outside |= pl.col("start") >= self._until
         kept = frame.filter(~outside.fill_null(False))
-        self._tally.skip(OUTSIDE_RANGE, len(frame) - len(kept))
+        self._stats.skip(OUTSIDE_RANGE, len(frame) - len(kept))
         return kept
 
 

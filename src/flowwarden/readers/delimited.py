@@ -9,8 +9,8 @@ from itertools import chain
 
 import polars as pl
 
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.schema import PROBLEM
-from flowwarden.flows.tally import Tally
 from flowwarden.readers.blocks import BYTE_ORDER_MARK, MAX_BLOCK_LINES, line_blocks, numbered_lines
 from flowwarden.readers.format import FILE, LINE, NUMERIC_CELLS, Cell, Format, Rows, nulls, recognise
 from flowwarden.readers.sources import Stream
@@ -131,10 +131,10 @@ def _as_first_row(line: str, formats: Sequence[Format]) -> Layout | None:
 
 
 class DelimitedReader:
-    def __init__(self, layout: Layout, formats: tuple[Format, ...], tally: Tally, first_line: int = 1) -> None:
+    def __init__(self, layout: Layout, formats: tuple[Format, ...], stats: IngestStats, first_line: int = 1) -> None:
         self._layout = layout
         self._formats = formats
-        self._tally = tally
+        self._stats = stats
         self._next_line = first_line
         # In joined Zeek logs: whether the latest header was that of a log without flows.
         self._is_in_other_log = False
@@ -227,14 +227,14 @@ class DelimitedReader:
         """Line by line. Joined files bring new headers, which apply from there on."""
         lines = numbered_lines(block, self._next_line).with_columns(pl.col("text").str.strip_chars("\r\ufeff"))
         self._next_line += len(lines)
-        self._tally.skip("empty lines", int((lines["text"] == "").sum()))
+        self._stats.skip("empty lines", int((lines["text"] == "").sum()))
         lines = lines.filter(pl.col("text") != "")
         # A header has no cell that is a number.
         wordy = lines.filter(~pl.col("text").str.contains(r"(^|[\t,;| \"])-?\d[\d.]*([\t,;| \"]|$)"))
         candidates = wordy.filter(pl.col("text").str.count_matches(r"[\t,;| ]+\W*\w") >= 2)["text"]
         headers = {text: _as_header(text, self._formats) for text in candidates.unique(maintain_order=True)[:256]}
         is_header = pl.col("text").is_in([text for text, layout in headers.items() if layout])
-        self._tally.skip("repeated header lines", len(wordy.filter(is_header)))
+        self._stats.skip("repeated header lines", len(wordy.filter(is_header)))
         found = wordy.filter(is_header | pl.col("text").str.contains(f"^(#fields\t|{_LOG_NAME})"))
         lines = lines.filter(~pl.col(LINE).is_in(found[LINE].implode()))
         for number, text in found.filter(pl.col("text").ne_missing(pl.col("text").shift())).iter_rows():
@@ -257,9 +257,9 @@ class DelimitedReader:
         empty = text.str.contains(rf"^[\s\"\x1a{separator}]*$")
         remark = text.str.contains(f'^"?{layout.comment_mark}|{layout.format.footer or "^$"}')
         rows = lines.filter(~empty & ~remark)
-        self._tally.skip("empty lines", lines.select(empty.sum()).item())
+        self._stats.skip("empty lines", lines.select(empty.sum()).item())
         if self._is_in_other_log or rows.is_empty():
-            self._tally.skip("rows of Zeek logs other than conn", len(rows))
+            self._stats.skip("rows of Zeek logs other than conn", len(rows))
             return
         if layout.separator == " ":
             rows = rows.with_columns(text.str.strip_chars().str.replace_all(r"\s+", " "))
@@ -307,11 +307,11 @@ class DelimitedReader:
         return named.hstack(rows.select(LINE, PROBLEM))
 
 
-def read_together(files: Sequence[SmallFile], formats: tuple[Format, ...], tally: Tally) -> Iterator[Rows]:
+def read_together(files: Sequence[SmallFile], formats: tuple[Format, ...], stats: IngestStats) -> Iterator[Rows]:
     """Files of one layout, parsed in one call if all are tidy. A call costs as much as thousands of rows."""
     counts, rows = [file.body.count(b"\n") for file in files], None
     if sum(counts) <= MAX_BLOCK_LINES:
-        rows = DelimitedReader(files[0].layout, formats, tally).read_tidy(b"".join(file.body for file in files))
+        rows = DelimitedReader(files[0].layout, formats, stats).read_tidy(b"".join(file.body for file in files))
     if rows and len(rows.frame) == sum(counts):
         spans = [
             (file.file, file.first_line, file.first_line + count) for file, count in zip(files, counts, strict=True)
@@ -321,7 +321,7 @@ def read_together(files: Sequence[SmallFile], formats: tuple[Format, ...], tally
         yield replace(rows, frame=rows.frame.with_columns(places))
         return
     for file in files:
-        for rows in DelimitedReader(file.layout, formats, tally, file.first_line).read_body(file.body):
+        for rows in DelimitedReader(file.layout, formats, stats, file.first_line).read_body(file.body):
             yield rows.in_file(file.file)
 
 

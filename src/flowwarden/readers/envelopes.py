@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
+from flowwarden.flows.ingest_stats import CONTROL_MESSAGES, IngestStats
 from flowwarden.flows.schema import PROBLEM
-from flowwarden.flows.tally import CONTROL_MESSAGES, Tally
 from flowwarden.readers.format import LINE, Cell, Format, has_all
 from flowwarden.readers.json_records import EACH, Path, at_path, has_path, read_paths
 from flowwarden.readers.sources import Stream, decompressed
@@ -38,16 +38,16 @@ def find_envelope(records: Sequence[Any]) -> Path | None:
     return next((path for path in _TEXT_PATHS + _BASE64_PATHS if has_path(records, path)), None)
 
 
-def unwrap(blocks: Iterable[bytes], path: Path, name: str, tally: Tally) -> Iterator[bytes]:
-    for frame in read_paths(blocks, {path: pl.String(), ("messageType",): pl.String()}, tally):
-        count_broken(frame, name, tally)
+def unwrap(blocks: Iterable[bytes], path: Path, name: str, stats: IngestStats) -> Iterator[bytes]:
+    for frame in read_paths(blocks, {path: pl.String(), ("messageType",): pl.String()}, stats):
+        count_broken(frame, name, stats)
         is_control = pl.col("messageType").eq_missing("CONTROL_MESSAGE")
-        tally.skip(CONTROL_MESSAGES, frame.select(is_control.sum()).item())
+        stats.skip(CONTROL_MESSAGES, frame.select(is_control.sum()).item())
         data = frame.filter(~is_control, pl.col(PROBLEM).is_null())
-        tally.skip("messages that hold no flow record", data[path[0]].null_count())
+        stats.skip("messages that hold no flow record", data[path[0]].null_count())
         texts = data.select(at_path(path)).to_series().drop_nulls()
         if path in _BASE64_PATHS:
-            yield from (piece for text in texts for piece in _decode(text, name, tally))
+            yield from (piece for text in texts for piece in _decode(text, name, stats))
         elif len(texts):
             yield as_lines(texts)
 
@@ -56,19 +56,19 @@ def as_lines(texts: pl.Series) -> bytes:
     return (texts.str.strip_chars().str.join("\n").item() + "\n").encode()
 
 
-def count_broken(frame: pl.DataFrame, name: str, tally: Tally) -> None:
+def count_broken(frame: pl.DataFrame, name: str, stats: IngestStats) -> None:
     broken = frame.filter(pl.col(PROBLEM).is_not_null())
     if len(broken):
-        tally.bad_rows["broken envelopes"] += len(broken)
-        tally.locate(f"{name}, record {broken[LINE][0]:,}: {broken[PROBLEM][0]}")
+        stats.bad_rows["broken envelopes"] += len(broken)
+        stats.locate(f"{name}, record {broken[LINE][0]:,}: {broken[PROBLEM][0]}")
 
 
-def _decode(text: str, name: str, tally: Tally) -> Iterator[bytes]:
+def _decode(text: str, name: str, stats: IngestStats) -> Iterator[bytes]:
     try:
         stream = decompressed(Stream(io.BytesIO(base64.b64decode(text, validate=True)).read))
     except (binascii.Error, ValueError):
-        tally.bad_rows["broken envelopes"] += 1
-        tally.locate(f"{name}: a record's data is not base64")
+        stats.bad_rows["broken envelopes"] += 1
+        stats.locate(f"{name}: a record's data is not base64")
         return
     last = b"\n"
     while piece := stream.take(2**20):

@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from flowwarden.errors import UnreadableError
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.schema import PROBLEM
-from flowwarden.flows.tally import Tally
 from flowwarden.readers.blocks import numbered_lines
 from flowwarden.readers.format import LINE, NUMERIC_CELLS, Format, Rows, nulls
 from flowwarden.readers.json_text import parse_record
@@ -39,7 +39,7 @@ def leaves(records: Iterable[Mapping[str, Any]], above: Path = ()) -> dict[Path,
 
 
 def read_records(
-    blocks: Iterable[bytes], known: Format, sample: Mapping[Path, object], unseen: Iterable[str], tally: Tally
+    blocks: Iterable[bytes], known: Format, sample: Mapping[Path, object], unseen: Iterable[str], stats: IngestStats
 ) -> Iterator[Rows]:
     """`unseen` are the fields that records may have though the sample does not show them."""
     spelled = list(sample)
@@ -51,7 +51,7 @@ def read_records(
         path: pl.Float64() if path in numeric and type(sample[path]) in (int, float) else pl.String()
         for path in paths.values()
     }
-    for frame in read_paths(blocks, quick, tally):
+    for frame in read_paths(blocks, quick, stats):
         yield Rows(picked(frame, {LINE: (LINE,), PROBLEM: (PROBLEM,), **paths}), known, known.meter(header))
 
 
@@ -69,7 +69,9 @@ def at_path(path: Path) -> pl.Expr:
     return value
 
 
-def read_paths(blocks: Iterable[bytes], dtypes: Mapping[Path, pl.DataType], tally: Tally) -> Iterator[pl.DataFrame]:
+def read_paths(
+    blocks: Iterable[bytes], dtypes: Mapping[Path, pl.DataType], stats: IngestStats
+) -> Iterator[pl.DataFrame]:
     """Frames with the top-level keys of the paths, `LINE` and `PROBLEM`."""
     next_line, quick, lenient = 1, _schema(dtypes), _schema(dict.fromkeys(dtypes, pl.String()))
     for block in blocks:
@@ -78,7 +80,7 @@ def read_paths(blocks: Iterable[bytes], dtypes: Mapping[Path, pl.DataType], tall
         if frame is not None and len(frame) == line_count:
             yield frame.with_row_index(LINE, next_line).hstack([nulls(pl.String(), len(frame)).alias(PROBLEM)])
         else:
-            yield _read_untidy(numbered_lines(block, next_line), lenient, tally)
+            yield _read_untidy(numbered_lines(block, next_line), lenient, stats)
         next_line += line_count
 
 
@@ -103,10 +105,10 @@ def _try_read(block: bytes, schema: dict[str, pl.DataType]) -> pl.DataFrame | No
         return None
 
 
-def _read_untidy(lines: pl.DataFrame, schema: dict[str, pl.DataType], tally: Tally) -> pl.DataFrame:
+def _read_untidy(lines: pl.DataFrame, schema: dict[str, pl.DataType], stats: IngestStats) -> pl.DataFrame:
     text = pl.col("text")
     filled = lines.with_columns(text.str.strip_chars().str.strip_chars_start("\ufeff")).filter(text != "")
-    tally.skip("empty lines", len(lines) - len(filled))
+    stats.skip("empty lines", len(lines) - len(filled))
     is_object = text.str.starts_with("{") & text.str.json_path_match("$").is_not_null()
     marked = filled.with_columns(pl.when(~is_object).then(pl.lit("not a JSON record")).alias(PROBLEM))
     parts = [pl.DataFrame(schema=schema), marked.filter(pl.col(PROBLEM).is_not_null()).drop("text")]

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from flowwarden.errors import FlowwardenError, UnreadableError, cause_of
+from flowwarden.flows.ingest_stats import COPIES, IngestStats
 from flowwarden.flows.pairing import Pairing
 from flowwarden.flows.schema import PROBLEM, FlowBatch
-from flowwarden.flows.tally import COPIES, Tally
 from flowwarden.readers.blocks import BLOCK_BYTES
 from flowwarden.readers.conversion import Conversion, as_batches, parse_moment
 from flowwarden.readers.copies import without_copies
@@ -54,15 +54,15 @@ def list_sources(inputs: Iterable[Input], options: ReadOptions) -> list[Source |
     return found
 
 
-def distinct(sources: list[Source | pl.DataFrame], tally: Tally) -> list[Source | pl.DataFrame]:
+def distinct(sources: list[Source | pl.DataFrame], stats: IngestStats) -> list[Source | pl.DataFrame]:
     """Without the files that repeat others, which are counted. Tables come last."""
     files, copies = without_copies([source for source in sources if isinstance(source, Source)])
-    tally.skip(COPIES, copies)
+    stats.skip(COPIES, copies)
     return [*files, *(source for source in sources if not isinstance(source, Source))] if copies else sources
 
 
-def nothing_read(tally: Tally) -> FlowwardenError:
-    causes, others = tally.unreadable or tally.unrelated, len(tally.unreadable) + len(tally.unrelated) - 1
+def nothing_read(stats: IngestStats) -> FlowwardenError:
+    causes, others = stats.unreadable or stats.unrelated, len(stats.unreadable) + len(stats.unrelated) - 1
     return FlowwardenError(causes[0] + (f" (and {others:,} more files hold no readable flows)" if others else ""))
 
 
@@ -84,20 +84,20 @@ class FlowReader:
         reads_copies: bool = False,
     ) -> None:
         options = options or ReadOptions()
-        self.tally = Tally()
+        self.stats = IngestStats()
         self._formats = formats_for(options)
         self._takes_captures = not self._formats or not options.format
         self._sources = list_sources(inputs if isinstance(inputs, list | tuple) else [inputs], options)  # type: ignore[list-item]
         if not reads_copies and not keep_bad_rows:
-            self._sources = distinct(self._sources, self.tally)
+            self._sources = distinct(self._sources, self.stats)
         self._statistics, self._keep_bad_rows = statistics, keep_bad_rows
         self._names: list[str] = []
-        self._recogniser = Recogniser(self._formats, self.tally)
-        self._conversion = Conversion(self._names, options, self.tally, keep_bad_rows)
+        self._recogniser = Recogniser(self._formats, self.stats)
+        self._conversion = Conversion(self._names, options, self.stats, keep_bad_rows)
         self._captures: Captures | None = None
         self._waiting_captures: list[tuple[int, Source]] = []
         self._sound_files = 0
-        # Why a source was not read to its end, by its name. The tally has the same as text.
+        # Why a source was not read to its end, by its name. The ingest stats have the same as text.
         self.failures: dict[str, UnreadableError] = {}
         # Whether each flow so far is one row of a table, and not made of packets or one-way records.
         self.keeps_rows = True
@@ -105,7 +105,7 @@ class FlowReader:
         self.logins: list[pl.DataFrame] = []
 
     def __iter__(self) -> Iterator[FlowBatch]:
-        pairing = Pairing(self.tally)
+        pairing = Pairing(self.stats)
         for part in self.unpaired():
             if isinstance(part, FlowBatch):
                 yield part
@@ -113,9 +113,9 @@ class FlowReader:
                 pairing.add(part)
                 self.keeps_rows = False
         if not self.has_read_any:
-            raise nothing_read(self.tally)
+            raise nothing_read(self.stats)
         if len(still_open := self.still_open()):
-            self.tally.flows += len(still_open)
+            self.stats.flows += len(still_open)
             yield from as_batches(still_open, "flow")
         yield from () if self.keeps_rows else pairing.flows().map(FlowBatch)
 
@@ -127,7 +127,7 @@ class FlowReader:
             if isinstance(part, FlowBatch):
                 part = replace(part, frame=self._conversion.in_range(part.frame))
             for result in [part] if isinstance(part, FlowBatch) else self._convert(part):
-                self.tally.flows += len(result.frame) if isinstance(result, FlowBatch) else 0
+                self.stats.flows += len(result.frame) if isinstance(result, FlowBatch) else 0
                 if len(result.frame if isinstance(result, FlowBatch) else result):
                     yield result
 
@@ -137,7 +137,7 @@ class FlowReader:
 
     @property
     def has_read_any(self) -> bool:
-        return bool(self.tally.records or self.tally.packets or self._sound_files > len(self._conversion.refused))
+        return bool(self.stats.records or self.stats.packets or self._sound_files > len(self._conversion.refused))
 
     def _convert(self, rows: Rows) -> Iterator[FlowBatch | pl.DataFrame]:
         try:
@@ -161,7 +161,7 @@ class FlowReader:
     def _keep_logins(self, rows: pl.DataFrame) -> None:
         if PROBLEM in rows.columns:
             rows = rows.filter(pl.col(PROBLEM).is_null()).drop(PROBLEM)
-        self.tally.skip(ONLY_OUTCOMES, len(rows))
+        self.stats.skip(ONLY_OUTCOMES, len(rows))
         if len(known := rows.drop_nulls("accepted")):
             self.logins.append(known)
 
@@ -169,7 +169,7 @@ class FlowReader:
         failure = _blamed_on_input(error)
         if file not in self._conversion.refused:
             self._conversion.refused.add(file)
-            self.tally.unreadable.append(f"{self._names[file]}: {failure}")
+            self.stats.unreadable.append(f"{self._names[file]}: {failure}")
 
     def _read_all(self) -> Iterator[Read]:
         for source in self._sources:
@@ -192,7 +192,7 @@ class FlowReader:
         except FAILURES as error:
             self.failures[source.name] = failure = _blamed_on_input(error)
             passed_over = source.discovered and isinstance(failure, UnrelatedError)
-            (self.tally.unrelated if passed_over else self.tally.unreadable).append(f"{source.name}: {failure}")
+            (self.stats.unrelated if passed_over else self.stats.unreadable).append(f"{source.name}: {failure}")
 
     def _read(self, source: Source, depth: int) -> Iterator[Read]:
         with opened(source) as (file, stream):
@@ -212,8 +212,8 @@ class FlowReader:
                 if source.reopens and len(self._sources) > 1:
                     self._waiting_captures.append((first_time_us(stream), source))
                     return
-                self._captures = self._captures or Captures(self.tally, self._statistics)
-                self.tally.files[CAPTURE] += 1
+                self._captures = self._captures or Captures(self.stats, self._statistics)
+                self.stats.files[CAPTURE] += 1
                 self.keeps_rows = False
                 yield from self._captures.read(stream)
             else:
@@ -228,7 +228,7 @@ class FlowReader:
     ) -> Iterator[Read]:
         file = len(self._names)
         self._names.append(name)
-        self.tally.files[format_name] += 1
+        self.stats.files[format_name] += 1
         if lines_left_out:
             # A later piece of a log is never refused as a file would be: its bad rows are counted.
             self._conversion.judged.add(file)
@@ -256,7 +256,7 @@ class FlowReader:
 
     def _parsed_together(self, files: list[SmallFile]) -> list[Rows]:
         try:
-            return list(read_together(files, self._formats, self.tally))
+            return list(read_together(files, self._formats, self.stats))
         except FAILURES as error:
             if len(files) > 1:
                 return [rows for file in files for rows in self._parsed_together([file])]

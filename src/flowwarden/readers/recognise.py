@@ -8,7 +8,7 @@ from itertools import chain
 from typing import IO
 
 from flowwarden.errors import UnreadableError
-from flowwarden.flows.tally import Tally
+from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.readers import envelopes, json_records, json_text
 from flowwarden.readers.delimited import DelimitedReader, SmallFile, find_layout, head_lines, split_cells
 from flowwarden.readers.format import Format, JsonStart, Rows
@@ -51,9 +51,9 @@ def seekable(file: IO[bytes], stream: Stream) -> IO[bytes]:
 
 
 class Recogniser:
-    def __init__(self, formats: tuple[Format, ...], tally: Tally) -> None:
+    def __init__(self, formats: tuple[Format, ...], stats: IngestStats) -> None:
         self._formats = formats
-        self._tally = tally
+        self._stats = stats
 
     def rows(self, source: Source, file: IO[bytes], stream: Stream) -> tuple[str, Tables]:
         """The format's name, and the rows."""
@@ -85,14 +85,14 @@ class Recogniser:
             stream.check()
             refuse_custom_format(lines)
             raise self._unknown(name, stream, lines, depth)
-        reader = DelimitedReader(layout, self._formats, self._tally)
+        reader = DelimitedReader(layout, self._formats, self._stats)
         if layout.format is envelopes.MESSAGE_TABLE:
             return self._text_rows(name, stream_of(self._messages(name, reader.read(stream)), stream), depth + 1)
         return layout.format.name, reader.read_or_put_off(stream)
 
     def _messages(self, name: str, tables: Iterator[Rows]) -> Iterator[bytes]:
         for rows in tables:
-            envelopes.count_broken(rows.frame, name, self._tally)
+            envelopes.count_broken(rows.frame, name, self._stats)
             yield envelopes.as_lines(rows.frame["message"].drop_nulls())
 
     def _json_rows(self, name: str, stream: Stream, depth: int, is_later_piece: bool) -> tuple[str, Tables]:
@@ -105,9 +105,9 @@ class Recogniser:
         for known in self._formats:
             if (is_in_stream := known.is_in_stream(start)) or (is_in_stream is None and known.is_header(header)):
                 unseen = known.fields if is_in_stream else known.sparse_fields
-                return known.name, json_records.read_records(blocks, known, sample, unseen, self._tally)
+                return known.name, json_records.read_records(blocks, known, sample, unseen, self._stats)
         if path := envelopes.find_envelope(records):
-            inner = stream_of(envelopes.unwrap(blocks, path, name, self._tally), stream)
+            inner = stream_of(envelopes.unwrap(blocks, path, name, self._stats), stream)
             format_name, rows = self._text_rows(name, inner, depth + 1)
             return format_name, _then_check(rows, inner)
         if not records:

@@ -7,7 +7,7 @@ from typing import Any
 
 from flowwarden.findings.finding import Severity
 from flowwarden.findings.wording import duration
-from flowwarden.flows.tally import DROPPED
+from flowwarden.flows.ingest_stats import DROPPED
 from flowwarden.state import outbox
 from flowwarden.state.database import State
 from flowwarden.state.findings import CURRENT

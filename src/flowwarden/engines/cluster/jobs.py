@@ -17,10 +17,10 @@ from flowwarden.engines.cluster.tasks import shared_out
 from flowwarden.features.context import CONTEXT_UNITS, add_context
 from flowwarden.flows import pairing
 from flowwarden.flows.addresses import AddressSet
+from flowwarden.flows.ingest_stats import REPEATED_TOTALS, IngestStats
 from flowwarden.flows.parts import Result
 from flowwarden.flows.schema import FlowBatch, conform
 from flowwarden.flows.spill import Load, Shelf
-from flowwarden.flows.tally import REPEATED_TOTALS, Tally
 from flowwarden.readers.format import ReadOptions
 from flowwarden.readers.formats.zeek_ssh import ZEEK_SSH
 from flowwarden.readers.interim import InterimReports
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from flowwarden.methods.model import Classifier
 
 # A stage's items are (label, value). Those labelled _SMALL go to the driver; the others hold bytes, and stay.
-_SMALL, _ACCOUNT, _RECORDS, _BATCH, _CONTACTS = "small", "account", "records", "batch", "contacts"
+_SMALL, _PROGRESS, _RECORDS, _BATCH, _CONTACTS = "small", "progress", "records", "batch", "contacts"
 _INTERIM, _LOGINS = "interim", "logins"
 _ORDER, _ROW, _SHAPE = "_order", "_row", "_shape"
 _PAIRED_TASK, _MERGED_AT_ONCE = 2**30, 8
@@ -67,37 +67,37 @@ class Cluster:
 
     def run(
         self, inputs: Any, options: ReadOptions, reading: dict[str, bool], needs_context: bool, digest: Digest
-    ) -> tuple[list[Any], Any, Tally]:
-        """Read the inputs, or an RDD of tables. Returns the digest's small values, an RDD of its items, and the tally."""
+    ) -> tuple[list[Any], Any, IngestStats]:
+        """Read the inputs, or an RDD of tables. Returns the digest's small values, an RDD of its items, and the ingest stats."""
         from pyspark import RDD
 
-        tally = Tally()
+        stats = IngestStats()
         if not isinstance(inputs, RDD):
             sources = list_sources(inputs if isinstance(inputs, list | tuple) else [inputs], options)
             if not reading.get("keep_bad_rows"):
-                sources = distinct(sources, tally)
+                sources = distinct(sources, stats)
             tasks = shared_out([source for source in sources if isinstance(source, Source)], self._width)
             tasks += [[source] for source in sources if not isinstance(source, Source)]  # type: ignore[list-item]
             inputs = self._context.parallelize(tasks, len(tasks))
         self._width = max(self._width, inputs.getNumPartitions())
         first = _pack_batches if needs_context else digest
         read = self._keep(inputs.mapPartitionsWithIndex(partial(_read, options, reading, first)))
-        reported, stages = read.filter(lambda item: item[0] in (_SMALL, _ACCOUNT, _INTERIM)).collect(), [read]
-        accounts = [value for label, value in reported if label == _ACCOUNT]
-        for theirs, _, _ in accounts:
-            tally.absorb(theirs)
-        if accounts and not any(has_read_any for _, has_read_any, _ in accounts):
-            raise nothing_read(tally)
+        reported, stages = read.filter(lambda item: item[0] in (_SMALL, _PROGRESS, _INTERIM)).collect(), [read]
+        progress = [value for label, value in reported if label == _PROGRESS]
+        for theirs, _, _ in progress:
+            stats.merge(theirs)
+        if progress and not any(has_read_any for _, has_read_any, _ in progress):
+            raise nothing_read(stats)
         # The flows that no one task could make.
         late = []
-        if len(still_open := _still_open([value for label, value in reported if label == _INTERIM], tally)):
+        if len(still_open := _still_open([value for label, value in reported if label == _INTERIM], stats)):
             late.append(self._context.parallelize([packed(conform(still_open))], 1).map(unpacked))
-        if any(has_records for _, _, has_records in accounts):
-            flows = pairing.paired(self._parts(read, _RECORDS).regrouped(pairing.PAIR), tally)
+        if any(has_records for _, _, has_records in progress):
+            flows = pairing.paired(self._parts(read, _RECORDS).regrouped(pairing.PAIR), stats)
             assert isinstance(flows, SparkParts)
             late.append(flows.frames)
         if late:
-            stages = [read] if any(theirs.flows for theirs, _, _ in accounts) else []
+            stages = [read] if any(theirs.flows for theirs, _, _ in progress) else []
             stages.append(self._keep(self._context.union(late).mapPartitionsWithIndex(partial(_digest_paired, first))))
         items = self._context.union(stages)
         if needs_context:
@@ -106,9 +106,9 @@ class Cluster:
                 items := self._keep(in_context.frames.mapPartitions(lambda parts: digest(_unpack_batches(parts))))
             ]
         small = [value for label, value in reported if label == _SMALL]
-        if tally.files[ZEEK_SSH.name]:
+        if stats.files[ZEEK_SSH.name]:
             items = items.union(labelled(read, _LOGINS).map(lambda rows: (_CONTACTS, rows)))
-        return small + (labelled(stages[-1], _SMALL).collect() if stages[-1] is not read else []), items, tally
+        return small + (labelled(stages[-1], _SMALL).collect() if stages[-1] is not read else []), items, stats
 
     def digest(
         self,
@@ -117,20 +117,22 @@ class Cluster:
         reading: dict[str, bool],
         needs_context: bool,
         work: Callable[[FlowBatch], Result],
-    ) -> tuple[list[Result], Tally]:
+    ) -> tuple[list[Result], IngestStats]:
         """A small result for each batch, in the order of the input."""
 
         def each(batches: Iterator[tuple[int, FlowBatch]]) -> Items:
             return ((_SMALL, (order, work(batch))) for order, batch in batches)
 
-        results, _, tally = self.run(inputs, options, reading, needs_context, each)
-        return [result for _, result in sorted(results, key=itemgetter(0))], tally
+        results, _, stats = self.run(inputs, options, reading, needs_context, each)
+        return [result for _, result in sorted(results, key=itemgetter(0))], stats
 
-    def analyse(self, inputs: Any, config: Config, classifiers: Sequence["Classifier"], analysis: "Analysis") -> Tally:
+    def analyse(
+        self, inputs: Any, config: Config, classifiers: Sequence["Classifier"], analysis: "Analysis"
+    ) -> IngestStats:
         """Give `analysis` the summaries of the inputs, which stay on the executors."""
         reading = {"statistics": any(model.needs_statistics for model in classifiers)}
         digest = partial(_summarise, AddressSet.of(config.tunnel_sources), classifiers)
-        reports, items, tally = self.run(
+        reports, items, stats = self.run(
             inputs, config.input, reading, any(one.needs_context for one in classifiers), digest
         )
         analysis.windows = SparkWindows(self._parts(items, _CONTACTS).regrouped(SOURCE))
@@ -143,9 +145,9 @@ class Cluster:
                     ours.merge_worst(worst)
                     for family in set(worst["predicted"]) - set(ours.flagged):
                         ours.flagged[family] = SparkWindows(self._parts(items, (number, family)).regrouped(SOURCE))
-        return tally
+        return stats
 
-    def sample(self, inputs: Any, options: ReadOptions, rules: "LabelRules | None") -> tuple["Sampler", Tally]:
+    def sample(self, inputs: Any, options: ReadOptions, rules: "LabelRules | None") -> tuple["Sampler", IngestStats]:
         from flowwarden.features.sampler import Sampler
 
         def pieces_of(batches: Iterator[tuple[int, FlowBatch]]) -> Items:
@@ -160,14 +162,14 @@ class Cluster:
                 sampler.merge(pickle.loads(piece))
             return sampler
 
-        _, items, tally = self.run(inputs, options, {}, rules is not None, pieces_of)
+        _, items, stats = self.run(inputs, options, {}, rules is not None, pieces_of)
         samples = labelled(items, "sample")
         while (count := samples.getNumPartitions()) > 1:
             samples = samples.repartition(-(-count // _MERGED_AT_ONCE))
             samples = samples.mapPartitions(lambda pieces: map(pickle.dumps, merged(pieces).pieces()))
         # The driver fetches one partition at a time.
         spread = samples.mapPartitions(enumerate).partitionBy(_MERGED_AT_ONCE).values()
-        return merged(spread.toLocalIterator()), tally
+        return merged(spread.toLocalIterator()), stats
 
 
 def labelled(items: Any, label: Any) -> Any:
@@ -175,7 +177,7 @@ def labelled(items: Any, label: Any) -> Any:
 
 
 def _read(options: ReadOptions, reading: dict[str, bool], digest: Digest, task: int, inputs: Iterable[Any]) -> Items:
-    shelf, records, accounts = Shelf(), list[Load](), list[tuple[Tally, bool, bool]]()
+    shelf, records, progress = Shelf(), list[Load](), list[tuple[IngestStats, bool, bool]]()
     finals, still_open = InterimReports(), list[pl.DataFrame]()
     logins: list[pl.DataFrame] = []
 
@@ -191,17 +193,17 @@ def _read(options: ReadOptions, reading: dict[str, bool], digest: Digest, task: 
             still_open.append(reader.still_open())
             logins.extend(reader.logins)
             if isinstance(sources, list) and (rows := getattr(sources[0], "rows", None)) and rows.start:
-                reader.tally.files.subtract(list(reader.tally.files)[:1])  # its first piece counts the file
-            accounts.append((reader.tally, reader.has_read_any, bool(records)))
+                reader.stats.files.subtract(list(reader.stats.files)[:1])  # its first piece counts the file
+            progress.append((reader.stats, reader.has_read_any, bool(records)))
 
     yield from digest(enumerate(batches(), task << 32))
     yield from ((_RECORDS, packed(load())) for load in records)
-    yield from ((_ACCOUNT, account) for account in accounts)
+    yield from ((_PROGRESS, account) for account in progress)
     yield from ((_LOGINS, packed(contacts.summarise_logins(rows))) for rows in logins)
     yield _INTERIM, (finals, still_open)
 
 
-def _still_open(tasks: list[tuple[InterimReports, list[pl.DataFrame]]], tally: Tally) -> pl.DataFrame:
+def _still_open(tasks: list[tuple[InterimReports, list[pl.DataFrame]]], stats: IngestStats) -> pl.DataFrame:
     """A connection that is open as far as one task knows may have a later report, or its final record, in another."""
     if not (reports := [frame for _, frames in tasks for frame in frames if len(frame)]):
         return pl.DataFrame()
@@ -210,8 +212,8 @@ def _still_open(tasks: list[tuple[InterimReports, list[pl.DataFrame]]], tally: T
         finals.add_reports(flows)
         if (flows := finals.still_open()).is_empty():
             break
-    tally.skip(REPEATED_TOTALS, sum(map(len, reports)) - len(flows))
-    tally.flows += len(flows)
+    stats.skip(REPEATED_TOTALS, sum(map(len, reports)) - len(flows))
+    stats.flows += len(flows)
     return flows
 
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import polars as pl
 
 from flowwarden.errors import FlowwardenError, UnreadableError
+from flowwarden.flows.ingest_stats import LOST_BY_AWS, SILENT_INTERFACE, SILENT_OR_LOST
 from flowwarden.flows.locality import PRIVATE
 from flowwarden.flows.outcome import SYN
 from flowwarden.flows.schema import TCP
-from flowwarden.flows.tally import LOST_BY_AWS, SILENT_INTERFACE, SILENT_OR_LOST
 from flowwarden.readers.format import SKIP, Cell, Format, by_symbol, field_or_null
 
 _RESOURCE_FIELDS = ("account-id", "vpc-id", "interface-id", "instance-id", "region")

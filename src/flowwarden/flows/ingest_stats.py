@@ -1,4 +1,4 @@
-"""An account of what was read, and of everything that was not."""
+"""Counts of what was read, and of everything that was not."""
 
 import warnings
 from collections import Counter
@@ -22,7 +22,7 @@ _INCIDENTAL = {COPIES, DROPPED, UNRELATED_FILES, "empty lines", "repeated header
 
 
 @dataclass
-class Tally:
+class IngestStats:
     files: Counter[str] = field(default_factory=Counter)  # by format
     records: int = 0
     packets: int = 0
@@ -60,7 +60,7 @@ class Tally:
         if count:
             self.skipped[reason] += count
 
-    def absorb(self, other: "Tally") -> None:
+    def merge(self, other: "IngestStats") -> None:
         for name, theirs in vars(other).items():
             ours = getattr(self, name)
             setattr(self, name, ours | theirs if isinstance(ours, set) else ours + theirs)
@@ -72,12 +72,12 @@ class Tally:
         return {name: value if isinstance(value, int) else dict(value) for name, value in adding.items()}
 
     @classmethod
-    def of(cls, counts: dict[str, Any]) -> "Tally":
+    def of(cls, counts: dict[str, Any]) -> "IngestStats":
         return cls(**{name: value if isinstance(value, int) else Counter(value) for name, value in counts.items()})  # type: ignore[arg-type]
 
-    def discount(self, counts: dict[str, Any]) -> None:
+    def subtract(self, counts: dict[str, Any]) -> None:
         """Take off what an earlier reading of the same input counted."""
-        earlier = Tally.of(counts)
+        earlier = IngestStats.of(counts)
         for name in counts:
             setattr(self, name, getattr(self, name) - getattr(earlier, name))
 
@@ -90,11 +90,11 @@ class IncompleteInputWarning(UserWarning):
     """Some input could not be read, and the result is of the rest."""
 
 
-def warn_if_incomplete(tally: Tally) -> None:
+def warn_if_incomplete(stats: IngestStats) -> None:
     """What the exit status tells a shell, this tells a Python caller."""
-    if tally.is_not_flows:
+    if stats.is_not_flows:
         warnings.warn("none of the input's records is a flow", IncompleteInputWarning, stacklevel=3)
-    if tally.incomplete:
-        causes = [*tally.unreadable[:LOCATED_ROWS_LIMIT], *tally.bad_row_places]
-        counts = f"{len(tally.unreadable):,} files and {tally.bad_rows.total():,} rows could not be read"
+    if stats.incomplete:
+        causes = [*stats.unreadable[:LOCATED_ROWS_LIMIT], *stats.bad_row_places]
+        counts = f"{len(stats.unreadable):,} files and {stats.bad_rows.total():,} rows could not be read"
         warnings.warn(f"{counts}: {'; '.join(causes)}", IncompleteInputWarning, stacklevel=3)
