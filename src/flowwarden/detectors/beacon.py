@@ -131,10 +131,10 @@ class Beacon(Detector):
             measured = {"hours of one session": {"value": round(beacon["held_s"] / 3600, 1), "threshold": hours}}
         signs = []
         if beacon["src_local"] and not beacon["shares_files"]:
-            signs += [f"{failures:,} attempts failed"] * (failures >= max(_FAILING_SHARE * beacon["connections"], 2))
-            signs += ["the port is an odd one"] * (
-                is_odd and is_small and (bool(signs) or not beacon["is_common_peer"])
-            )
+            if failures >= max(_FAILING_SHARE * beacon["connections"], 2):
+                signs.append(f"{failures:,} attempts failed")
+            if is_odd and is_small and (signs or not beacon["is_common_peer"]):
+                signs.append("the port is an odd one")
         timing = {"period_s": beacon["period_s"], "gaps_s": gaps_s} if gaps_s else {}
         return beacon.finding(
             "beacon",

@@ -171,8 +171,9 @@ class LiveAnalysis(Analysis):
         tables = {"open flows": lambda: pl.concat(opened or [pl.DataFrame()]), _WAITING: self._waiting.records}
         for name in self._unsaved:
             checkpoints.save_frame(state, name, tables[name]() if name in tables else self.site.hosts)
-        for one in self.classifications if self._unsaved else ():
-            checkpoints.save_frame(state, f"worst by {one.name}", one.worst)
+        if self._unsaved:
+            for one in self.classifications:
+                checkpoints.save_frame(state, f"worst by {one.name}", one.worst)
         state.set_note("clock_us", self.clock_us)
 
     def mark_saved(self) -> None:

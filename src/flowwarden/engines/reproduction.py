@@ -98,7 +98,7 @@ def _introduction(method: str, paper: Paper, examples: Examples, quick: bool) ->
         f"The paper used {paper.data}. This input may be a sample with other class shares, so the figures stand side by "
         "side and are not like for like. All are percentages, with the deviation over seeds or folds.",
         f"Rows left after {how}: {rows}. Features: {np.shape(examples.rows)[1]}.",
-        "This was a quick run, which only shows that the experiment works." * quick,
+        "This was a quick run, which only shows that the experiment works." if quick else "",
         paper.left_out,
     ]
     return "\n\n".join(filter(None, lines)).split("\n")

@@ -48,9 +48,10 @@ def plan(method: str, paper: Paper, seeds: int, quick: bool, rows: int, has_hard
         trials += [Trial("folds", entry, fold=(fold, folds)) for fold in range(folds)]
         if entry.method != method or (quick and entry not in presets):
             continue
-        for count in paper.cluster_counts if entry in presets or paper.sizes else ():
-            varied = Entry(entry.label, method, entry.preset, {**entry.settings, paper.cluster_setting: count})
-            trials.append(Trial("clusters", varied, count))
+        if entry in presets or paper.sizes:
+            for count in paper.cluster_counts:
+                varied = Entry(entry.label, method, entry.preset, {**entry.settings, paper.cluster_setting: count})
+                trials.append(Trial("clusters", varied, count))
         # With fewer rows than the paper had, the sizes shrink in proportion.
         sizes = [size * min(rows, paper.sizes[-1]) // paper.sizes[-1] for size in paper.sizes]
         trials += [Trial("sizes", entry, size, size=size) for size in sizes]

@@ -83,14 +83,16 @@ class FeatureSpace:
         numbers = values[[feature.name for feature in self.features if feature.unit != SYMBOL]].to_numpy(order="c")
         place = taken = 0
         for is_symbol, run in groupby(self.features, lambda feature: feature.unit == SYMBOL):
-            for feature in run if is_symbol else ():
-                codes = values[feature.name].cast(feature.codes, strict=False).to_physical().to_numpy()
-                known = np.flatnonzero(codes == codes)
-                matrix[known, place + codes[known].astype(np.intp)] = 1
-                place += len(feature.symbols)
-            width = len(list(run))
-            matrix[:, place : place + width] = numbers[:, taken : taken + width] if width else 0
-            place, taken = place + width, taken + width
+            if is_symbol:
+                for feature in run:
+                    codes = values[feature.name].cast(feature.codes, strict=False).to_physical().to_numpy()
+                    known = np.flatnonzero(codes == codes)
+                    matrix[known, place + codes[known].astype(np.intp)] = 1
+                    place += len(feature.symbols)
+            else:
+                width = len(list(run))
+                matrix[:, place : place + width] = numbers[:, taken : taken + width]
+                place, taken = place + width, taken + width
 
 
 _METERS = {

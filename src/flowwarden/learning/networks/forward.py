@@ -110,7 +110,7 @@ def initial_parameters(
     else:
         sizes[0] = _window_count(inputs) * CHANNELS if kind == "convolution" else inputs
         pieces = MAXOUT_PIECES if kind == "maxout" else 1
-        shapes = [(WINDOW_WIDTH, CHANNELS)] * (kind == "convolution")
+        shapes = [(WINDOW_WIDTH, CHANNELS)] if kind == "convolution" else []
         shapes += [(above, below * pieces) for above, below in zip(sizes, sizes[1:], strict=False)]  # noqa: RUF007
     layers = [
         (random.normal(0, shape[0] ** -0.5, shape), np.zeros(shape[1])) for shape in [*shapes, (sizes[-1], classes)]

@@ -115,7 +115,11 @@ class Forest(Stage):
         conditions = []
         for column, (low, high) in max(weighed, key=lambda entry: entry[0])[1].items():
             value, above, at_most = (columns.in_own_unit(column, float(v)) for v in (row[column], low, high))
-            limits = [f"above {number(above)}"] * (low > -np.inf) + [f"at most {number(at_most)}"] * (high < np.inf)
+            limits = []
+            if low > -np.inf:
+                limits.append(f"above {number(above)}")
+            if high < np.inf:
+                limits.append(f"at most {number(at_most)}")
             conditions.append(f"{columns.names[column]} is {number(value)}, {' and '.join(limits)}")
         return conditions[:_CONDITIONS_SHOWN]
 

@@ -40,9 +40,10 @@ def formats_for(options: ReadOptions) -> tuple[Format, ...]:
     name = options.format and _OTHER_NAMES.get(options.format.lower(), options.format.lower())
     if name and name != CAPTURE and name not in _BY_NAME:
         raise FlowwardenError(f"no input format is called {name!r}; choose from {', '.join([CAPTURE, *_BY_NAME])}")
-    formats = FORMATS if not name else () if name == CAPTURE else _BY_NAME[name]
+    formats = FORMATS
     if name:  # what the user has stated needs less evidence
-        formats = tuple(replace(known, least_known_share=0) if known.least_known_share else known for known in formats)
+        stated = () if name == CAPTURE else _BY_NAME[name]
+        formats = tuple(replace(known, least_known_share=0) if known.least_known_share else known for known in stated)
     if options.log_format:
         formats = tuple(aws.with_log_format(options.log_format) if known is aws.AWS else known for known in formats)
     return (mapped.with_columns(options.columns), *formats) if options.columns else formats
