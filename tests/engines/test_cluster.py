@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from threading import Thread
 
 import polars as pl
@@ -59,7 +60,13 @@ def as_json(findings):
 
 
 def executors():
-    return [one for one in psutil.Process().children(True) if "CoarseGrainedExecutorBackend" in " ".join(one.cmdline())]
+    found = []
+    for child in psutil.Process().children(recursive=True):
+        # Spark's short-lived children may end while they are listed.
+        with suppress(psutil.NoSuchProcess):
+            if "CoarseGrainedExecutorBackend" in " ".join(child.cmdline()):
+                found.append(child)
+    return found
 
 
 @pytest.mark.parametrize(("name", "task_bytes"), [("rita-cloud-vm", 2**27), ("rita-cloud-vm-as-vpc", 2**22)])
