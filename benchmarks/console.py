@@ -78,7 +78,10 @@ def main():
     records = flowwarden.read_flows(table).drop("label")
     records = records.select(column for column in records if not column.has_nulls())
     with State(folder) as state:
-        report_mb, finding = len(report_html(state).encode()) / 1e6, state.value("SELECT id FROM findings")
+        report_mb, finding = (
+            len(report_html(state, suppressed=0).encode()) / 1e6,
+            state.value("SELECT id FROM findings"),
+        )
     print_header("Request", "Median")
     with serving(folder, model) as median_s:
         queries = ["", "?q=11.2.3", "?view=each&sort=flows&page=1000", "?sort=latest&kind=port_scan", "?severity=high"]

@@ -20,6 +20,7 @@ from tests.support.namespaces import GUESSER, SERVER, made_network
 from tests.support.processes import eventually, note, running, stored
 
 PACKETS, FLOWS, SCANNER = 10_000_000, 20_000_000, "203.0.113.7"
+SESSIONS_TO_BLOCK = 120
 
 
 def replay():
@@ -61,10 +62,11 @@ def delay():
         arguments = ["watch", "iface:outer", "--state", state, "--local", SERVER, "--enforce", "nftables"]
         watch = network.inside("server", *FLOWWARDEN, *arguments)
         with running(*network.serve(), until="ready"), running(*watch, until="Watching", stdout=subprocess.DEVNULL):
-            network.connect(GUESSER, times=8)
+            eventually(lambda: time.time() % 60 < 50)  # so that the sessions fall in one minute
+            network.connect(GUESSER, times=SESSIONS_TO_BLOCK)
             begin = time.perf_counter()
             eventually(lambda: GUESSER in network.run("server", "nft", "list", "ruleset").stdout)
-            print(f"\nFrom the eighth session to the block in the kernel: {time.perf_counter() - begin:.1f} s")
+            print(f"\nFrom the last session to the block in the kernel: {time.perf_counter() - begin:.1f} s")
 
 
 def random_sources():

@@ -29,9 +29,9 @@ def samples():
 
 def repeated(text, times):
     """A file with the records that many times over, and the bare read of it."""
-    if b'"records"' in text[:30]:
-        records = text[text.index(b"[") + 1 : text.rindex(b"]")]
-        return b'{"records": [' + b",".join([records] * times) + b"]}", pl.read_json
+    if b'"records"' in text[:30] or text.startswith(b"["):
+        first, last = text.index(b"[") + 1, text.rindex(b"]")
+        return text[:first] + b",".join([text[first:last]] * times) + text[last:], pl.read_json
     if text.startswith(b"{"):
         return text * times, pl.read_ndjson
     lines = [line for line in text.splitlines(keepends=True) if not line.startswith(b"#close")]
@@ -59,13 +59,14 @@ def measure(name, text):
     list((reader := FlowReader(path)).unpaired())
     content, bare = repeated(text, round(RECORDS / FILES / reader.stats.records))
     path.write_bytes(content)
-    reader = FlowReader([path] * FILES)
+    # One reader would leave out the copies.
+    readers = [FlowReader(path) for _ in range(FILES)]
     ours, theirs = (
-        seconds(lambda: sum(1 for _ in reader.unpaired())),
+        seconds(lambda: sum(1 for reader in readers for _ in reader.unpaired())),
         seconds(lambda: [len(bare(path)) for _ in range(FILES)]),
     )
-    assert not reader.stats.incomplete
-    scale = RECORDS / reader.stats.records
+    assert not any(reader.stats.incomplete for reader in readers)
+    scale = RECORDS / sum(reader.stats.records for reader in readers)
     print_row(name, f"{ours * scale:.1f}", f"{theirs * scale:.1f}", f"{ours / theirs:.1f}x")
     path.unlink()
 
