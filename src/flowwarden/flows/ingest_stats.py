@@ -14,6 +14,7 @@ SILENT_INTERFACE = "NODATA records: a silent interface"
 LOST_BY_AWS = "SKIPDATA records: AWS lost flows there, so visibility is incomplete"
 SILENT_OR_LOST = "NODATA or SKIPDATA records"
 CONTROL_MESSAGES = "CloudWatch control messages"
+OTHER_ZEEK_LOGS = "rows of Zeek logs other than conn"
 REPEATED_TOTALS = "interim reports, whose totals a later record repeats"
 # Reasons to skip that show a true flow log, though with no traffic to judge.
 NO_TRAFFIC = {OUTSIDE_RANGE, SILENT_INTERFACE, LOST_BY_AWS, SILENT_OR_LOST, CONTROL_MESSAGES, REPEATED_TOTALS}

@@ -15,6 +15,8 @@ _LONGEST_TCP_HEADER_BYTES, _ETHERNET_HEADER_BYTES = 60, 14
 
 _protocol = pl.col("protocol")
 is_icmp = (_protocol == ICMP) | (_protocol == ICMPV6)
+# Sources put ICMP's type and code where the ports go.
+ports_without_icmp_codes = pl.when(is_icmp).then(0).otherwise(pl.col("src_port", "dst_port")).name.keep()
 
 
 def outcome(name: str) -> pl.Expr:
@@ -32,6 +34,11 @@ def ip_header_bytes(address: pl.Expr) -> pl.Expr:
 def only_resets(packets: pl.Expr, size_bytes: pl.Expr, ip_header: pl.Expr) -> pl.Expr:
     """Every packet was a bare TCP header, as a reset is."""
     return (packets > 0) & (size_bytes <= packets * (ip_header + _TCP_HEADER_BYTES))
+
+
+def continues_connection(protocol: pl.Expr, flags: pl.Expr) -> pl.Expr:
+    """Whether a one-way record cannot be its connection's first."""
+    return (protocol == TCP) & (flags & SYN == 0)
 
 
 def carries_payload(packets: pl.Expr, size_bytes: pl.Expr, ip_header: pl.Expr) -> pl.Expr:

@@ -9,7 +9,7 @@ from itertools import chain
 
 import polars as pl
 
-from flowwarden.flows.ingest_stats import IngestStats
+from flowwarden.flows.ingest_stats import OTHER_ZEEK_LOGS, IngestStats
 from flowwarden.flows.schema import PROBLEM
 from flowwarden.readers.blocks import BYTE_ORDER_MARK, MAX_BLOCK_LINES, line_blocks, numbered_lines
 from flowwarden.readers.format import FILE, LINE, NUMERIC_CELLS, Cell, Format, Rows, nulls, recognise
@@ -259,7 +259,7 @@ class DelimitedReader:
         rows = lines.filter(~empty & ~remark)
         self._stats.skip("empty lines", lines.select(empty.sum()).item())
         if self._is_in_other_log or rows.is_empty():
-            self._stats.skip("rows of Zeek logs other than conn", len(rows))
+            self._stats.skip(OTHER_ZEEK_LOGS, len(rows))
             return
         if layout.separator == " ":
             rows = rows.with_columns(text.str.strip_chars().str.replace_all(r"\s+", " "))

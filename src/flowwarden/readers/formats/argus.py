@@ -21,8 +21,8 @@ from flowwarden.flows.outcome import (
     carries_payload,
     header_bytes,
     ip_header_bytes,
-    is_icmp,
     outcome_from_flags,
+    ports_without_icmp_codes,
     without_ethernet,
 )
 from flowwarden.flows.schema import TCP
@@ -107,7 +107,7 @@ def _reports(frame: pl.DataFrame) -> pl.DataFrame:
     note = pl.when(is_unknown).then(pl.lit("ports or protocols of unknown name, left empty; ra -nn prints numbers"))
     return (
         flows.with_columns(note.alias(REPAIR), **_sizes(), outcome=_outcome())
-        .with_columns(pl.when(is_icmp).then(0).otherwise(pl.col("src_port", "dst_port")).name.keep())
+        .with_columns(ports_without_icmp_codes)
         .drop("total_packets")
     )
 

@@ -8,8 +8,7 @@ import polars as pl
 from flowwarden.errors import FlowwardenError, UnreadableError
 from flowwarden.flows.ingest_stats import LOST_BY_AWS, SILENT_INTERFACE, SILENT_OR_LOST
 from flowwarden.flows.locality import PRIVATE
-from flowwarden.flows.outcome import SYN
-from flowwarden.flows.schema import TCP
+from flowwarden.flows.outcome import continues_connection
 from flowwarden.readers.format import SKIP, Cell, Format, by_symbol, field_or_null
 
 _RESOURCE_FIELDS = ("account-id", "vpc-id", "interface-id", "instance-id", "region")
@@ -101,7 +100,7 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         known["blocked"] = equals("action", {"ACCEPT": False, "REJECT": True}, pl.Boolean())
     if "tcp-flags" in present:
         flags = pl.col("tcp-flags").cast(pl.UInt8, strict=False)
-        known |= {"flags": flags, "continues": (field("protocol") == TCP) & (flags & SYN == 0)}
+        known |= {"flags": flags, "continues": continues_connection(field("protocol"), flags)}
     if "tgw-attachment-id" in present:
         known["observer"] = pl.col("tgw-attachment-id")
     elif "flow-direction" in present:

@@ -7,8 +7,8 @@ from functools import partial
 import polars as pl
 
 from flowwarden.errors import FlowwardenError
-from flowwarden.flows.outcome import SYN, outcome
-from flowwarden.flows.schema import COMMON_COLUMNS, OPTIONAL_COLUMNS, RESOURCE_COLUMNS, TCP
+from flowwarden.flows.outcome import continues_connection, outcome
+from flowwarden.flows.schema import COMMON_COLUMNS, OPTIONAL_COLUMNS, RESOURCE_COLUMNS
 from flowwarden.readers.format import LACKS, REPAIR, Cell, Format, by_symbol, field_or_null, has_all
 from flowwarden.readers.formats.own import OWN, with_common_columns
 
@@ -103,7 +103,7 @@ def _convert_records(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         flags = (pl.col("tcp_flags") % 256).cast(pl.UInt8)
         # Some exporters send no flags, and leave zero.
         flags = pl.when(flags > 0).then(flags)
-        known |= {"flags": flags, "continues": (pl.col("protocol") == TCP) & (flags & SYN == 0)}
+        known |= {"flags": flags, "continues": continues_connection(pl.col("protocol"), flags)}
     if "action" in frame.columns:
         known["blocked"] = _is_stopped(frame)
     if "outcome" in frame.columns:

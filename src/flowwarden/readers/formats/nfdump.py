@@ -4,8 +4,8 @@ import polars as pl
 
 from flowwarden.flows.addresses import IPV4_BASE, literal
 from flowwarden.flows.locality import PRIVATE
-from flowwarden.flows.outcome import SYN, is_icmp
-from flowwarden.flows.schema import PROBLEM, TCP
+from flowwarden.flows.outcome import continues_connection, is_icmp, ports_without_icmp_codes
+from flowwarden.flows.schema import PROBLEM
 from flowwarden.flows.translation import inside_destinations
 from flowwarden.readers.format import LACKS, REPAIR, Cell, Format, after, by_symbol, field_or_null
 from flowwarden.readers.times import is_unset
@@ -80,7 +80,7 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         reverse_packets=pl.when(has_reverse).then(field("out_packets")),
         reverse_bytes=pl.when(has_reverse).then(field("out_bytes")),
         flags=pl.when(~has_reverse).then(flags),
-        continues=(field("proto") == TCP) & (flags & SYN == 0),
+        continues=continues_connection(field("proto"), flags),
         # A router may meter a packet on its way in, and again on its way out, and need not say which.
         cached=True,
         observer=(field("ip4_router").hash() ^ field("direction").eq_missing("1").cast(pl.UInt64))
@@ -100,7 +100,7 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         records = records.with_columns(pl.lit("every packet").alias(LACKS))
     if (records["packets"] == 0).any():
         records = _with_firewall_events(records, frame.select(field("event_id")).to_series())
-    return records.with_columns(pl.when(is_icmp).then(0).otherwise(pl.col("src_port", "dst_port")).name.keep())
+    return records.with_columns(ports_without_icmp_codes)
 
 
 def _times(frame: pl.DataFrame) -> dict[str, pl.Expr]:

@@ -4,7 +4,14 @@ import re
 
 import polars as pl
 
-from flowwarden.flows.outcome import SYN, completed_handshake, is_icmp, outcome, outcome_from_flags, without_ethernet
+from flowwarden.flows.outcome import (
+    completed_handshake,
+    continues_connection,
+    outcome,
+    outcome_from_flags,
+    ports_without_icmp_codes,
+    without_ethernet,
+)
 from flowwarden.flows.schema import TCP
 from flowwarden.readers.format import SKIP, Cell, Format, JsonStart, by_symbol, field_or_null
 
@@ -27,6 +34,13 @@ _NETFLOW_FIELDS = {
     "tcp/tcp_flags": Cell.SYMBOL,
     **dict.fromkeys(["netflow/start", "netflow/end"], Cell.TIME),
     **dict.fromkeys(["netflow/pkts", "netflow/bytes"], Cell.COUNT),
+}
+_ENDPOINTS = {
+    "src_ip": "src_ip",
+    "dst_ip": "dest_ip",
+    "src_port": "src_port",
+    "dst_port": "dest_port",
+    "protocol": "proto",
 }
 _SIGNS = ("flow_id", "stats/uptime", "netflow/pkts")
 _FLOW_EVENT, _NETFLOW_EVENT = (re.compile(rb'"event_type"\s*:\s*"%s"' % kind) for kind in (b"flow", b"netflow"))
@@ -59,11 +73,7 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         .alias(SKIP),
         start=field("flow/start"),
         end=pl.coalesce(field("flow/end"), field("flow/start")),
-        src_ip=field("src_ip"),
-        dst_ip=field("dest_ip"),
-        src_port=field("src_port"),
-        dst_port=field("dest_port"),
-        protocol=field("proto"),
+        **{ours: field(theirs) for ours, theirs in _ENDPOINTS.items()},
         **sizes,
         service=pl.when(field("app_proto") != "failed").then(field("app_proto")),
         icmp_type=field("icmp_type"),
@@ -72,7 +82,7 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
     replied = pl.col("dst_packets") > 0
     seen = outcome_from_flags(pl.lit(sent), pl.lit(received), replied, pl.col("icmp_type"))
     return flows.with_columns(
-        pl.when(is_icmp).then(0).otherwise(pl.col("src_port", "dst_port")).name.keep(),
+        ports_without_icmp_codes,
         outcome=pl.when(pl.col("dropped") & ~replied)
         .then(outcome("blocked"))
         .when((pl.col("protocol") != TCP) | pl.lit(sent).is_not_null())
@@ -90,17 +100,13 @@ def _convert_netflow(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         pl.when(pl.col("event_type") != "netflow").then(pl.lit(_NOT_FLOWS)).alias(SKIP),
         start=field("netflow/start"),
         end=pl.coalesce(field("netflow/end"), field("netflow/start")),
-        src_ip=field("src_ip"),
-        dst_ip=field("dest_ip"),
-        src_port=field("src_port"),
-        dst_port=field("dest_port"),
-        protocol=field("proto"),
+        **{ours: field(theirs) for ours, theirs in _ENDPOINTS.items()},
         packets=field("netflow/pkts"),
         bytes=without_ethernet(field("netflow/bytes"), field("netflow/pkts")),
         flags=flags,
-        continues=(field("proto") == TCP) & (flags & SYN == 0),
+        continues=continues_connection(field("proto"), flags),
     )
-    return records.with_columns(pl.when(is_icmp).then(0).otherwise(pl.col("src_port", "dst_port")).name.keep())
+    return records.with_columns(ports_without_icmp_codes)
 
 
 def _is_eve(fields: set[str]) -> bool:

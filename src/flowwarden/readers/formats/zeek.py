@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from flowwarden.flows.ingest_stats import OTHER_ZEEK_LOGS
 from flowwarden.flows.outcome import (
     ACK,
     FIN,
@@ -12,8 +13,8 @@ from flowwarden.flows.outcome import (
     RST,
     SYN,
     completed_handshake,
-    is_icmp,
     outcome_from_flags,
+    ports_without_icmp_codes,
 )
 from flowwarden.flows.schema import TCP
 from flowwarden.readers.format import SKIP, Cell, Format, JsonStart, after, by_symbol, field_or_null, has_all
@@ -101,7 +102,7 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
     known = (pl.col("protocol") != TCP) | pl.col("flags").is_not_null()
     return flows.with_columns(
         # For ICMP, the ports hold the type and the code.
-        pl.when(is_icmp).then(0).otherwise(pl.col("src_port", "dst_port")).name.keep(),
+        ports_without_icmp_codes,
         handshake=completed_handshake(sent, received),
         protocol=pl.when(is_v6_icmp).then(58).otherwise("protocol"),
         outcome=pl.when(known).then(outcome_from_flags(sent, received, replied, icmp_type=pl.col("src_port"))),
@@ -115,7 +116,7 @@ def _other_logs(frame: pl.DataFrame) -> dict[str, pl.Expr | pl.Series]:
     if telling and all(frame[name].has_nulls() for name in telling):
         # A row with no time is damaged, and not another log's.
         is_other = pl.all_horizontal(pl.col(telling).is_null()) & pl.col("ts").is_not_null()
-        marks[SKIP] = pl.when(is_other).then(pl.lit("rows of Zeek logs other than conn"))
+        marks[SKIP] = pl.when(is_other).then(pl.lit(OTHER_ZEEK_LOGS))
     if "_path" in frame.columns and any(name in _INTERIM_LOGS for name in frame["_path"].unique()):
         marks[INTERIM] = pl.when(pl.col("_path").is_in(_INTERIM_LOGS)).then("_path")
     return marks
