@@ -97,7 +97,7 @@ def analyse(
 ) -> tuple[Analysis, IngestStats]:
     analysis = Analysis(config, opened := open_models(models))
     if cluster:
-        return analysis, cluster.analyse(inputs, config, opened.classifiers, analysis)
+        return analysis, cluster.analyse(inputs, config, opened, analysis)
     reader = FlowReader(inputs, config.input, statistics=opened.need_statistics)
     for batch in one_ahead(for_models(reader, opened.classifiers)):
         analysis.add(batch)

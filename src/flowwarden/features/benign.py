@@ -4,11 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from flowwarden.flows.labels import ATTACK_WORDS, BENIGN, family_of
-
-
-def _words(label: Any) -> str:
-    return " ".join(re.findall("[a-z0-9]+", str(label).lower()))
+from flowwarden.flows.labels import ATTACK_WORDS, BENIGN, family_of, words_of
 
 
 def says_benign(label: Any) -> bool:
@@ -23,7 +19,7 @@ def benign_class(labels: Sequence[Any]) -> int | None:
         return texts.index("1")
     named = [at for at, text in enumerate(texts) if says_benign(text)]
     # The corrected CIC tables have benign attempts beside BENIGN.
-    named = [at for at in named if _words(texts[at]) == BENIGN] or named
+    named = [at for at in named if words_of(texts[at]) == BENIGN] or named
     if not named and len(texts) == 2:
-        named = [at for at, other in enumerate(reversed(texts)) if re.fullmatch(ATTACK_WORDS, _words(other))]
+        named = [at for at, other in enumerate(reversed(texts)) if re.fullmatch(ATTACK_WORDS, words_of(other))]
     return named[0] if len(named) == 1 else None

@@ -41,9 +41,13 @@ _PATTERNS = [
 _UNLABELLED = re.compile(r"^(|needmanuallabel|no label|unknown|unlabell?ed|(flow )?((from|to) )?background.*)$")
 
 
+def words_of(label: str) -> str:
+    return " ".join(re.findall("[a-z0-9]+", label.lower()))
+
+
 def family_of(label: str) -> str | None:
     """The family of a label; None if it says that the row has no label. A user's own label is its own family."""
-    words = " ".join(re.findall("[a-z0-9]+", label.lower()))
+    words = words_of(label)
     if _UNLABELLED.match(words):
         return None
     if whole := _WHOLE_LABELS.get(words.replace(" ", "")):

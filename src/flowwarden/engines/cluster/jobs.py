@@ -29,6 +29,7 @@ from flowwarden.readers.sources import Source
 
 if TYPE_CHECKING:
     from flowwarden.engines.analysis import Analysis
+    from flowwarden.engines.models import Models
     from flowwarden.features.sampler import Sampler
     from flowwarden.flows.rules import LabelRules
     from flowwarden.methods.model import Classifier
@@ -126,15 +127,11 @@ class Cluster:
         results, _, stats = self.run(inputs, options, reading, needs_context, each)
         return [result for _, result in sorted(results, key=itemgetter(0))], stats
 
-    def analyse(
-        self, inputs: Any, config: Config, classifiers: Sequence["Classifier"], analysis: "Analysis"
-    ) -> IngestStats:
+    def analyse(self, inputs: Any, config: Config, models: "Models", analysis: "Analysis") -> IngestStats:
         """Give `analysis` the summaries of the inputs, which stay on the executors."""
-        reading = {"statistics": any(model.needs_statistics for model in classifiers)}
-        digest = partial(_summarise, AddressSet.of(config.tunnel_sources), classifiers)
-        reports, items, stats = self.run(
-            inputs, config.input, reading, any(one.needs_context for one in classifiers), digest
-        )
+        reading = {"statistics": models.need_statistics}
+        digest = partial(_summarise, AddressSet.of(config.tunnel_sources), models.classifiers)
+        reports, items, stats = self.run(inputs, config.input, reading, models.need_context, digest)
         analysis.windows = SparkWindows(self._parts(items, _CONTACTS).regrouped(SOURCE))
         for hosts, classified in reports:
             analysis.site.merge(hosts)
@@ -198,7 +195,7 @@ def _read(options: ReadOptions, reading: dict[str, bool], digest: Digest, task: 
 
     yield from digest(enumerate(batches(), task << 32))
     yield from ((_RECORDS, packed(load())) for load in records)
-    yield from ((_PROGRESS, account) for account in progress)
+    yield from ((_PROGRESS, entry) for entry in progress)
     yield from ((_LOGINS, packed(contacts.summarise_logins(rows))) for rows in logins)
     yield _INTERIM, (finals, still_open)
 

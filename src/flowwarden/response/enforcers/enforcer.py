@@ -37,10 +37,6 @@ class Enforcer:
         """Networks that stand for many clients or for the platform, each with what it is."""
         return {}
 
-    def held(self) -> list[str]:
-        """The networks that the firewall now blocks for us, where that can be told without the state. Never raises."""
-        return []
-
     def reconcile(self, wanted: Sequence["Block"], state: "State", now_s: float) -> dict[str, str]:
         """Hold these blocks, worst first, and no others of ours. Return the cause for each network that is not held.
 

@@ -71,6 +71,7 @@ class Nftables(Enforcer):
         return "\n".join([*lines, "}\n"])
 
     def held(self) -> list[str]:
+        """The networks that the table now blocks, told without the state. Never raises."""
         try:
             sets = _sets_in(self._listing())
         except FlowwardenError:
