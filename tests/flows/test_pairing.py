@@ -5,20 +5,9 @@ import pytest
 from flowwarden.flows import spill
 from tests.support import traffic
 from tests.support.renderers import AWS_FIELDS, aws, aws_lines, aws_records, lines, zeek
-from tests.support.tables import read
+from tests.support.tables import COMPARED, read
 from tests.support.traffic import OUTSIDER, SERVER, Connection
 
-COMPARED = [
-    "src_ip",
-    "src_port",
-    "dst_ip",
-    "dst_port",
-    "src_packets",
-    "dst_packets",
-    "src_bytes",
-    "dst_bytes",
-    "outcome",
-]
 DAY = traffic.browsing() + traffic.scan() + traffic.guessing()
 
 

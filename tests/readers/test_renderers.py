@@ -12,7 +12,7 @@ import pytest
 
 from tests.support import renderers, traffic
 from tests.support.netflow import collector
-from tests.support.tables import read
+from tests.support.tables import COMPARED, read
 from tests.support.traffic import CLIENT, OUTSIDER, SERVER, Connection
 
 FLOWS = [
@@ -20,17 +20,6 @@ FLOWS = [
     *traffic.scan(ports=2),
     *traffic.sweep(hosts=2),
     Connection(6, CLIENT, "192.0.2.53", 53, sent=40, received=90, protocol=17),
-]
-COMPARED = [
-    "src_ip",
-    "src_port",
-    "dst_ip",
-    "dst_port",
-    "src_packets",
-    "dst_packets",
-    "src_bytes",
-    "dst_bytes",
-    "outcome",
 ]
 ARGUS_FIELDS = "stime dur proto saddr sport dir daddr dport state spkts dpkts sbytes dbytes".split()
 

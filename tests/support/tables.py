@@ -13,6 +13,9 @@ from flowwarden.readers.reader import FlowReader
 from flowwarden.readers.sources import Source
 from tests.support.renderers import lines, zeek
 
+# What every reader must agree on for the same traffic.
+COMPARED = "src_ip src_port dst_ip dst_port src_packets dst_packets src_bytes dst_bytes outcome".split()
+
 
 def kdd_rows(count=600, seed=0):
     chance, rows = random.Random(seed), []
