@@ -16,8 +16,11 @@ from pathlib import Path
 
 import atheris
 
+from tests.support.kernels import check_bounds
+
 TARGET, SECONDS = sys.argv[1:3]
-os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": tempfile.mkdtemp(), "POLARS_MAX_THREADS": "1"}
+os.environ["POLARS_MAX_THREADS"] = "1"
+check_bounds()
 # Numba cannot compile instrumented functions, so the meter is imported first.
 importlib.import_module("flowwarden.readers.captures")
 with atheris.instrument_imports(include=["flowwarden"]):

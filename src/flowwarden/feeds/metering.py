@@ -8,8 +8,9 @@ import numpy as np
 from flowwarden.feeds.feed import Delivery, FeedContext
 from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.schema import FlowBatch
+from flowwarden.kernels import Array
 from flowwarden.meter.meter import Decoder, Meter
-from flowwarden.meter.records import FRAME, PACKET, Array
+from flowwarden.meter.records import FRAME, PACKET
 
 _REPORT_EVERY_S = 0.5
 # Describing the open flows takes no more than this share of the time.

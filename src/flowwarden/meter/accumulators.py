@@ -5,8 +5,7 @@ import polars as pl
 from flowwarden.flows.outcome import PSH, RST, URG
 from flowwarden.flows.schema import TCP
 from flowwarden.flows.statistics import STATISTIC_UNITS
-from flowwarden.kernels import step
-from flowwarden.meter.records import Array, Record
+from flowwarden.kernels import Array, Record, step
 
 IDLE_GAP_US = 5 * 10**6
 BULK_GAP_US = SUBFLOW_GAP_US = 10**6

@@ -7,8 +7,8 @@ from typing import BinaryIO
 import numpy as np
 
 from flowwarden.errors import UnreadableError
-from flowwarden.kernels import kernel, step
-from flowwarden.meter.records import FRAME, Array, Record, u16, u32
+from flowwarden.kernels import Array, Record, kernel, step
+from flowwarden.meter.records import FRAME, u16, u32
 
 MAX_RECORD_BYTES = 2**22
 MAX_INTERFACES = 4096

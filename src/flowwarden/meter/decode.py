@@ -5,9 +5,9 @@ import numpy as np
 from flowwarden.flows.addresses import IPV4_BASE
 from flowwarden.flows.outcome import SYN
 from flowwarden.flows.schema import ICMP, ICMPV6, SCTP, TCP, UDP
-from flowwarden.kernels import kernel, step
+from flowwarden.kernels import Array, Record, kernel, step
 from flowwarden.meter.links import IPV4, NOTHING, UNKNOWN_LINK, enter_link, find_ip
-from flowwarden.meter.records import NO_TUNNEL, Array, Oddity, Record, be16, be32, be64, u8
+from flowwarden.meter.records import NO_TUNNEL, Oddity, be16, be32, be64, u8
 from flowwarden.meter.tunnels import enter_tunnel, names_a_network
 
 MAX_TUNNEL_DEPTH = 8

@@ -1,7 +1,7 @@
 """The layers below IP. Each function gives the next position and what lies there, as an EtherType."""
 
-from flowwarden.kernels import step
-from flowwarden.meter.records import Array, be16, le16, u8
+from flowwarden.kernels import Array, step
+from flowwarden.meter.records import be16, le16, u8
 
 IPV4, IPV6, ETHERNET, PPP, MPLS = 0x0800, 0x86DD, 0x6558, 0x880B, 0x8847
 NOTHING, UNKNOWN_LINK = -1, -2

@@ -11,9 +11,10 @@ from flowwarden.flows.ingest_stats import IngestStats
 from flowwarden.flows.outcome import completed_handshake, outcome_from_flags
 from flowwarden.flows.schema import TIME, FlowBatch, conform
 from flowwarden.flows.statistics import CORRECTED
+from flowwarden.kernels import Array
 from flowwarden.meter.accumulators import FIELDS, statistics_frame
 from flowwarden.meter.decode import DATAGRAM, DATAGRAM_SLOTS, decode_frames
-from flowwarden.meter.records import NO_TUNNEL, ODDITY_REASONS, PACKET, Array
+from flowwarden.meter.records import NO_TUNNEL, ODDITY_REASONS, PACKET
 from flowwarden.meter.table import COUNTERS, FLOW, add_packets, compact
 
 MAX_OPEN_FLOWS = 2**20

@@ -1,15 +1,10 @@
 """The records that pass between the meter's kernels, and reading integers from bytes."""
 
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 
-from flowwarden.kernels import step
-
-Array = np.ndarray
-# One element of a structured array, whose fields Numba exposes as attributes.
-Record = Any
+from flowwarden.kernels import Array, step
 
 # Where one captured frame lies in a buffer. `cut_bytes` is what the snap length removed.
 FRAME = np.dtype(

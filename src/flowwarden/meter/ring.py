@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from flowwarden.errors import FlowwardenError
-from flowwarden.kernels import kernel
+from flowwarden.kernels import Array, kernel
 from flowwarden.meter.links import LINK_ETHERNET, LINK_RAW
-from flowwarden.meter.records import FRAME, Array, le16, le32
+from flowwarden.meter.records import FRAME, le16, le32
 
 # Enough for the headers inside two tunnels.
 SNAP_BYTES = 320

@@ -4,9 +4,9 @@ import numpy as np
 
 from flowwarden.flows.outcome import ACK, FIN, FIRST_UNPRIVILEGED_PORT, RST, SYN
 from flowwarden.flows.schema import TCP
-from flowwarden.kernels import kernel, step
+from flowwarden.kernels import Array, Record, kernel, step
 from flowwarden.meter.accumulators import accumulate
-from flowwarden.meter.records import ENDPOINTS, NO_TUNNEL, TUNNEL_ENDPOINTS, Array, Record
+from flowwarden.meter.records import ENDPOINTS, NO_TUNNEL, TUNNEL_ENDPOINTS
 
 # CICFlowMeter's timeout: a longer connection goes on in a new flow.
 MAX_AGE_US = 120 * 10**6

@@ -1,9 +1,9 @@
 """Tunnel headers. Each function gives the inner position, the EtherType there, and the tunnel's id."""
 
 from flowwarden.flows.schema import UDP
-from flowwarden.kernels import step
+from flowwarden.kernels import Array, Record, step
 from flowwarden.meter.links import ETHERNET, IPV4, IPV6, MPLS, NOTHING, ip_by_version
-from flowwarden.meter.records import UNNUMBERED_TUNNEL, Array, Record, be16, be32, u8
+from flowwarden.meter.records import UNNUMBERED_TUNNEL, be16, be32, u8
 
 _IP_IN_IP, _IPV6_IN_IP, _GRE = 4, 41, 47
 _VXLAN_PORTS = (4789, 8472)

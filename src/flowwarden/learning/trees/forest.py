@@ -87,7 +87,7 @@ class Forest(Stage):
             thresholds += [tree.thresholds[node] for node in order]
         table = np.array(nodes, np.int32).reshape(-1, 3)
         used_columns, table[:, 0] = np.unique(table[:, 0], return_inverse=True)
-        values = np.array(leaves).reshape(len(leaves), -1).T
+        values = np.array(leaves).reshape(len(leaves), -1).T.copy()
         return cls(used_columns, np.array(spans), table, _rounded_down(np.array(thresholds)), values, outputs)
 
     def apply(self, rows: Array) -> Array:
@@ -98,7 +98,8 @@ class Forest(Stage):
         sums = np.empty((len(rows), self.outputs))
         block = np.empty((len(self.used_columns), BLOCK_ROWS + 16), np.float32)  # padded against cache aliasing
         scratch = block, np.empty(BLOCK_ROWS, np.int32), np.empty((self.outputs, BLOCK_ROWS))
-        add_leaves(rows, self.used_columns, self.trees, self.nodes, self.thresholds, self.leaves, *scratch, sums)
+        tables = self.used_columns, self.trees, self.nodes, self.thresholds, self.leaves
+        add_leaves(rows, *map(np.ascontiguousarray, tables), *scratch, sums)
         return sums
 
     def explain(self, row: Array, columns: Columns) -> list[str]:

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from flowwarden.kernels import kernel
+from flowwarden.kernels import Array, kernel
 
-Array = np.ndarray
 BLOCK_ROWS = 128
 # Stepping a block of rows through a tree's nodes in turn has no branches, and so runs in vector registers.
 # That beats following each row's path for about this many nodes, which are the most visited ones.
