@@ -7,9 +7,9 @@ import polars as pl
 
 import flowwarden
 from benchmarks.common import WORK, data_folder, print_header, print_row
-from flowwarden.engines.training import fit_classifier, read_examples
 from flowwarden.evaluation.results import ATTACK_VIEW
 from flowwarden.methods import make_method
+from flowwarden.run.training import fit_classifier, read_examples
 
 NSL, NSL_TEST = "nsl-kdd/KDDTrain+.txt.gz", "nsl-kdd/KDDTest+.txt.gz"
 CIC_2017, CIC_2018 = "cicids2017", "cse-cic-ids2018"

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from benchmarks.common import data_folder, made
-from flowwarden.meter.containers import read_frames
+from flowwarden.inputs.meter.containers import read_frames
 
 _HEADER = struct.pack("<IHHIIII", 0xA1B2C3D4, 2, 4, 0, 0, 262144, 1)
 _START_US, _SPAN_US, _LONGEST_GAP_US = 1_767_225_600 * 10**6, 3600 * 10**6, 5 * 10**6

@@ -12,7 +12,7 @@ from statistics import median
 
 import flowwarden
 from benchmarks.common import FLOWWARDEN, data_folder, made, print_header, print_row
-from flowwarden.findings.finding import Severity, stable_id
+from flowwarden.model.finding import Severity, stable_id
 from flowwarden.state.database import State
 from flowwarden.state.findings import store_findings
 from flowwarden.views.report import report_html

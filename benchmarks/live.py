@@ -14,8 +14,8 @@ import psutil
 
 from benchmarks import captures
 from benchmarks.common import FLOWWARDEN, PEERS, peer_python, print_header, print_row, run_sections
-from flowwarden.detectors.live_windows import FORGOTTEN
-from flowwarden.flows.ingest_stats import DROPPED
+from flowwarden.detection.live_windows import FORGOTTEN
+from flowwarden.model.ingest_stats import DROPPED
 from tests.support.namespaces import GUESSER, SERVER, made_network
 from tests.support.processes import eventually, note, running, stored
 

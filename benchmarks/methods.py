@@ -9,9 +9,9 @@ import time
 import numpy as np
 
 from benchmarks.common import data_folder, print_header, print_row
-from flowwarden.engines.training import fit_classifier, read_examples
 from flowwarden.evaluation.papers import PAPERS
 from flowwarden.methods import make_method
+from flowwarden.run.training import fit_classifier, read_examples
 
 
 def seconds(work):

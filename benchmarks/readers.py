@@ -7,8 +7,8 @@ import polars as pl
 
 from benchmarks import tables
 from benchmarks.common import WORK, data_folder, print_header, print_row
-from flowwarden.readers.reader import FlowReader
-from flowwarden.readers.sources import local_sources, opened
+from flowwarden.inputs.reader import FlowReader
+from flowwarden.inputs.sources import local_sources, opened
 from tests.support import traffic
 from tests.support.renderers import RENDERERS
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import polars as pl
 
 from flowwarden.config import Config
-from flowwarden.engines.learner import Learner
-from flowwarden.engines.live import LiveAnalysis
-from flowwarden.engines.models import NO_MODELS
-from flowwarden.feeds.feed import Delivery
-from flowwarden.flows.ingest_stats import IngestStats
-from flowwarden.flows.schema import FlowBatch
-from flowwarden.readers.reader import FlowReader
+from flowwarden.inputs.feeds.feed import Delivery
+from flowwarden.inputs.reader import FlowReader
+from flowwarden.model.flow import FlowBatch
+from flowwarden.model.ingest_stats import IngestStats
 from flowwarden.response.responder import Responder
+from flowwarden.run.learner import Learner
+from flowwarden.run.live import LiveAnalysis
+from flowwarden.run.models import NO_MODELS
 from flowwarden.state.blocks import active_blocks
 from flowwarden.state.database import State
 from flowwarden.state.findings import store_findings

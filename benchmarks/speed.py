@@ -23,9 +23,9 @@ from benchmarks.common import (
     side_by_side,
     timed,
 )
-from flowwarden.engines.training import read_examples
 from flowwarden.learning.batches import apply_in_pieces
 from flowwarden.learning.trees.boosting import from_lightgbm
+from flowwarden.run.training import read_examples
 
 MANY = 10_000_000
 DETECT = [*FLOWWARDEN, "detect"]

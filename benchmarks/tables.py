@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.common import data_folder, made
-from flowwarden.flows.kdd import KDD_COLUMNS
+from flowwarden.model.kdd import KDD_COLUMNS
 
 
 def _parts():

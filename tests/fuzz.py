@@ -22,17 +22,17 @@ TARGET, SECONDS = sys.argv[1:3]
 os.environ["POLARS_MAX_THREADS"] = "1"
 check_bounds()
 # Numba cannot compile instrumented functions, so the meter is imported first.
-importlib.import_module("flowwarden.readers.captures")
+importlib.import_module("flowwarden.inputs.captures")
 with atheris.instrument_imports(include=["flowwarden"]):
     import polars as pl
 
     from flowwarden.errors import FlowwardenError
-    from flowwarden.flows.addresses import format_addresses, parse_addresses
-    from flowwarden.flows.ingest_stats import IngestStats
-    from flowwarden.meter.containers import read_frames
-    from flowwarden.meter.meter import Decoder, Meter
-    from flowwarden.readers.reader import FlowReader
-    from flowwarden.readers.sources import Source
+    from flowwarden.inputs.meter.containers import read_frames
+    from flowwarden.inputs.meter.meter import Decoder, Meter
+    from flowwarden.inputs.reader import FlowReader
+    from flowwarden.inputs.sources import Source
+    from flowwarden.model.addresses import format_addresses, parse_addresses
+    from flowwarden.model.ingest_stats import IngestStats
     from tests.support import packets, renderers, tables, traffic
 
 

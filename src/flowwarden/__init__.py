@@ -5,26 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from flowwarden import methods as methods
-    from flowwarden.engines.batch import detect as detect
-    from flowwarden.engines.batch import evaluate as evaluate
-    from flowwarden.engines.batch import learn_baseline as learn_baseline
-    from flowwarden.engines.batch import read_flows as read_flows
-    from flowwarden.engines.batch import score as score
-    from flowwarden.engines.inspection import inspect as inspect
-    from flowwarden.engines.models import load_model as load_model
-    from flowwarden.engines.reproduction import reproduce as reproduce
-    from flowwarden.engines.training import train as train
-    from flowwarden.engines.watch import watch as watch
+    from flowwarden.run.batch import detect as detect
+    from flowwarden.run.batch import evaluate as evaluate
+    from flowwarden.run.batch import learn_baseline as learn_baseline
+    from flowwarden.run.batch import read_flows as read_flows
+    from flowwarden.run.batch import score as score
+    from flowwarden.run.inspection import inspect as inspect
+    from flowwarden.run.models import load_model as load_model
+    from flowwarden.run.reproduction import reproduce as reproduce
+    from flowwarden.run.training import train as train
+    from flowwarden.run.watch import watch as watch
 
 _HOMES = {
-    **dict.fromkeys(["detect", "evaluate", "learn_baseline", "read_flows", "score"], "engines.batch"),
-    "inspect": "engines.inspection",
-    "load_model": "engines.models",
-    "reproduce": "engines.reproduction",
-    "train": "engines.training",
-    "watch": "engines.watch",
+    **dict.fromkeys(["detect", "evaluate", "learn_baseline", "read_flows", "score"], "run.batch"),
+    "inspect": "run.inspection",
+    "load_model": "run.models",
+    "reproduce": "run.reproduction",
+    "train": "run.training",
+    "watch": "run.watch",
     "Config": "config",
-    "Finding": "findings.finding",
+    "Finding": "model.finding",
     "FlowwardenError": "errors",
 }
 __all__ = [*_HOMES, "methods"]

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, fields, make_dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from flowwarden.detectors.detector import Detector
-from flowwarden.detectors.registry import DETECTORS
+from flowwarden.detection.detector import Detector
+from flowwarden.detection.registry import DETECTORS
 from flowwarden.errors import FlowwardenError
 from flowwarden.files import read_text
-from flowwarden.findings.suppression import Suppression
+from flowwarden.inputs.format import ReadOptions
 from flowwarden.outputs.destinations.destination import Destination
 from flowwarden.outputs.destinations.registry import DESTINATIONS
-from flowwarden.readers.format import ReadOptions
 from flowwarden.response.settings import Response
+from flowwarden.triage.suppression import Suppression
 
 _STRICT = {"extra": "forbid"}
 Detectors: Any = make_dataclass(

@@ -7,16 +7,16 @@ from typing import Any
 import polars as pl
 
 from flowwarden.config import load_config
-from flowwarden.engines import batch
-from flowwarden.engines.batch import ConfigInput
-from flowwarden.engines.cluster.jobs import Cluster, Items, labelled
-from flowwarden.engines.cluster.parts import packed, unpacked
-from flowwarden.engines.models import ModelInput, open_classifier
 from flowwarden.errors import FlowwardenError
-from flowwarden.flows.schema import COMMON_COLUMNS, FlowBatch
-from flowwarden.readers.formats.registry import formats_for
-from flowwarden.readers.parquet import frame_rows
-from flowwarden.readers.reader import FlowReader
+from flowwarden.inputs.formats.registry import formats_for
+from flowwarden.inputs.parquet import frame_rows
+from flowwarden.inputs.reader import FlowReader
+from flowwarden.model.flow import COMMON_COLUMNS, FlowBatch
+from flowwarden.run import batch
+from flowwarden.run.batch import ConfigInput
+from flowwarden.run.cluster.jobs import Cluster, Items, labelled
+from flowwarden.run.cluster.parts import packed, unpacked
+from flowwarden.run.models import ModelInput, open_classifier
 
 DataFrame = Any
 _FINDING_COLUMNS = (

@@ -1,11 +1,11 @@
 import pytest
 
 import flowwarden
-from flowwarden.engines.labels import read_labels
 from flowwarden.errors import FlowwardenError
 from flowwarden.evaluation.papers import PAPERS
+from flowwarden.inputs.reader import FlowReader
 from flowwarden.outputs import lines
-from flowwarden.readers.reader import FlowReader
+from flowwarden.run.labels import read_labels
 from tests.support import traffic as t
 from tests.support.renderers import aws, capture, zeek
 from tests.support.tables import detect, source

@@ -13,8 +13,8 @@ from flowwarden.config import Config
 from flowwarden.console.app import make_app
 from flowwarden.console.desk import Desk
 from flowwarden.console.guard import derived
-from flowwarden.engines.labels import read_labels
-from flowwarden.readers.reader import FlowReader
+from flowwarden.inputs.reader import FlowReader
+from flowwarden.run.labels import read_labels
 from tests.support import traffic as t
 from tests.support.renderers import zeek
 from tests.support.tables import source

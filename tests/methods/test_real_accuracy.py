@@ -4,11 +4,11 @@ from functools import cache
 
 import pytest
 
-from flowwarden.engines.training import fit_classifier
 from flowwarden.evaluation.papers import PAPERS
 from flowwarden.features.examples import ExampleCollector
+from flowwarden.inputs.reader import FlowReader
 from flowwarden.methods import make_method
-from flowwarden.readers.reader import FlowReader
+from flowwarden.run.training import fit_classifier
 
 NSL = "nsl-kdd/KDDTrain+.txt.gz"
 

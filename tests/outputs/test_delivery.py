@@ -5,7 +5,7 @@ from threading import Event
 
 import pytest
 
-from flowwarden.findings.finding import Finding, Severity
+from flowwarden.model.finding import Finding, Severity
 from flowwarden.outputs import delivery
 from flowwarden.outputs.destinations.file import File
 from flowwarden.outputs.destinations.webhook import Webhook

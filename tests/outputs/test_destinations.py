@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
-from flowwarden.findings.finding import Finding, Severity
+from flowwarden.model.finding import Finding, Severity
 from flowwarden.outputs.delivery import deliver, enqueue_alerts, start_delivery
 from flowwarden.outputs.destinations.file import File
 from flowwarden.outputs.destinations.security_hub import SecurityHub

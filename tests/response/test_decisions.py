@@ -6,7 +6,7 @@ import time
 import pytest
 
 from flowwarden.config import Config, load_config
-from flowwarden.engines.reloading import ResponseFile
+from flowwarden.run.reloading import ResponseFile
 from tests.support import traffic
 from tests.support.processes import eventually, note, stored, watching
 from tests.support.renderers import zeek

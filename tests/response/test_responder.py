@@ -4,8 +4,8 @@ import pytest
 
 import flowwarden
 from flowwarden.config import Config
-from flowwarden.findings.finding import Severity
-from flowwarden.readers.reader import FlowReader
+from flowwarden.inputs.reader import FlowReader
+from flowwarden.model.finding import Severity
 from flowwarden.response.blocked_traffic import without_blocked
 from flowwarden.response.policy import RefusedError
 from flowwarden.response.responder import Responder

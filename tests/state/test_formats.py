@@ -8,9 +8,9 @@ import pytest
 
 import flowwarden
 from flowwarden.config import Config
-from flowwarden.engines.remembered import responder_for
 from flowwarden.errors import FlowwardenError
 from flowwarden.response.policy import RefusedError
+from flowwarden.run.remembered import responder_for
 from flowwarden.state import outbox
 from flowwarden.state.blocks import active_blocks
 from flowwarden.state.database import FORMAT_VERSION, State

@@ -7,10 +7,10 @@ import warnings
 import polars as pl
 
 import flowwarden
-from flowwarden.flows.schema import with_text_addresses
-from flowwarden.readers.format import ReadOptions
-from flowwarden.readers.reader import FlowReader
-from flowwarden.readers.sources import Source
+from flowwarden.inputs.format import ReadOptions
+from flowwarden.inputs.reader import FlowReader
+from flowwarden.inputs.sources import Source
+from flowwarden.model.flow import with_text_addresses
 from tests.support.renderers import lines, zeek
 
 # What every reader must agree on for the same traffic.

@@ -20,9 +20,9 @@ def baseline(
     config: shared.ConfigFile = None,
 ) -> None:
     """Learn what is normal for each local host, without labels."""
-    from flowwarden.engines.batch import analyse, on_cluster
     from flowwarden.files import written_whole
-    from flowwarden.findings.wording import counted, duration
+    from flowwarden.model.wording import counted, duration
+    from flowwarden.run.batch import analyse, on_cluster
 
     settings = shared.configure(config, local, format=input_format, log_format=log_format, since=since, until=until)
     with written_whole(output) as draft, on_cluster(spark) as cluster:

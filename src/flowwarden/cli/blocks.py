@@ -11,7 +11,7 @@ import typer
 from flowwarden.cli import shared
 from flowwarden.cli.shared import option
 from flowwarden.errors import FlowwardenError
-from flowwarden.findings.wording import counted, duration, parse_duration
+from flowwarden.model.wording import counted, duration, parse_duration
 from flowwarden.outputs.text import printable
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ Format = Annotated[Literal["table", "json"], option(help="For people, or for pro
 @contextmanager
 def _responding(folder: Path, config: Path | None, enforce: str | None, create: bool = False) -> Iterator["Responder"]:
     """Afterwards the firewalls follow, and what they refuse is an error."""
-    from flowwarden.engines.remembered import responder_for
+    from flowwarden.run.remembered import responder_for
     from flowwarden.state.database import State
 
     with State(folder, create) as state:
@@ -98,7 +98,7 @@ def remove(
     address: Address, state: shared.StateFolder, enforce: shared.Enforce = None, config: shared.ConfigFile = None
 ) -> None:
     """Lift the blocks that cover an address or network. Those of hosts inside a network stay."""
-    from flowwarden.flows.addresses import parse_network
+    from flowwarden.model.addresses import parse_network
     from flowwarden.state.blocks import active_blocks
     from flowwarden.state.database import State
 

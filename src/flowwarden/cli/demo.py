@@ -13,8 +13,8 @@ def demo(
     config: shared.ConfigFile = None,
 ) -> None:
     """Write a synthetic Zeek log to try detect on."""
-    from flowwarden.engines.synthetic import PLANTED, synthetic_log
     from flowwarden.files import written_whole
+    from flowwarden.run.synthetic import PLANTED, synthetic_log
 
     shared.configure(config)
     with written_whole(output) as draft:

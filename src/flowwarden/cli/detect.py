@@ -7,7 +7,7 @@ import typer
 
 from flowwarden.cli import shared
 from flowwarden.cli.shared import option
-from flowwarden.findings.finding import Severity
+from flowwarden.model.finding import Severity
 
 
 def detect(
@@ -34,8 +34,8 @@ def detect(
     config: shared.ConfigFile = None,
 ) -> None:
     """Find intrusions, and list them worst first."""
-    from flowwarden.engines import batch
     from flowwarden.files import written_whole
+    from flowwarden.run import batch
 
     settings = shared.configure(
         config, local, address_lists, format=input_format, log_format=log_format, since=since, until=until

@@ -17,8 +17,8 @@ def evaluate(
     config: shared.ConfigFile = None,
 ) -> None:
     """Measure a model on labelled input."""
-    from flowwarden.engines.batch import measure, scored_batches
     from flowwarden.outputs.measures import measures_text
+    from flowwarden.run.batch import measure, scored_batches
 
     settings = shared.configure(config, format=input_format, log_format=log_format)
     batches, stats = scored_batches(inputs, model, settings)

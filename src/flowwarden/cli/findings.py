@@ -13,11 +13,11 @@ def findings(
     config: shared.ConfigFile = None,
 ) -> None:
     """List the findings that watch or detect --state has stored."""
-    from flowwarden.findings.suppression import Suppressions
-    from flowwarden.flows.ingest_stats import IngestStats
+    from flowwarden.model.ingest_stats import IngestStats
     from flowwarden.state.database import State
     from flowwarden.state.findings import stored_findings
     from flowwarden.state.suppressions import bring_up_to_date
+    from flowwarden.triage.suppression import Suppressions
 
     rules = Suppressions(shared.configure(config).suppress, time.time())
     with State(state) as database:

@@ -15,7 +15,7 @@ def flows(
     config: shared.ConfigFile = None,
 ) -> None:
     """Write the input as one table of two-way flows."""
-    from flowwarden.engines.tables import write_flows
+    from flowwarden.run.tables import write_flows
 
     settings = shared.configure(config, format=input_format, log_format=log_format, since=since, until=until)
     stats = write_flows(inputs, output, settings, spark)

@@ -17,7 +17,7 @@ def inspect(
     config: shared.ConfigFile = None,
 ) -> None:
     """Say what the input is, what was skipped, and what can be detected in it."""
-    from flowwarden.engines.inspection import inspect as inspect_inputs
+    from flowwarden.run.inspection import inspect as inspect_inputs
 
     settings = shared.configure(config, local, format=input_format, log_format=log_format, since=since, until=until)
     inspection = inspect_inputs(inputs, config=settings)

@@ -28,7 +28,7 @@ from flowwarden.cli import (
 )
 from flowwarden.cli.shared import BAD_INPUT, option, tell
 from flowwarden.errors import FlowwardenError, UnsentAlertsWarning
-from flowwarden.flows.ingest_stats import IncompleteInputWarning
+from flowwarden.model.ingest_stats import IncompleteInputWarning
 
 app = typer.Typer(
     add_completion=False,

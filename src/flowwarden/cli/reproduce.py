@@ -29,7 +29,7 @@ def reproduce(
     config: shared.ConfigFile = None,
 ) -> None:
     """Rerun a paper's experiment. Run it again to resume."""
-    from flowwarden.engines import reproduction
+    from flowwarden.run import reproduction
 
     _, stats = reproduction.reproduce(
         method,

@@ -19,7 +19,7 @@ def score(
     config: shared.ConfigFile = None,
 ) -> None:
     """Give each row a predicted class and a score."""
-    from flowwarden.engines.tables import write_scores
+    from flowwarden.run.tables import write_scores
 
     if bool(admit) != bool(quarantine) or not (output or admit):
         raise FlowwardenError("give -o FILE, or both --admit and --quarantine")

@@ -25,7 +25,7 @@ def serve(
         import_extra(module, "console", "serve")
     from flowwarden.console import app
     from flowwarden.console.desk import Desk
-    from flowwarden.engines.models import open_classifier
+    from flowwarden.run.models import open_classifier
     from flowwarden.state.database import State
     from flowwarden.state.suppressions import set_configured
 

@@ -15,8 +15,8 @@ from flowwarden.outputs.text import printable
 
 if TYPE_CHECKING:
     from flowwarden.config import Config
-    from flowwarden.findings.finding import Finding
-    from flowwarden.flows.ingest_stats import IngestStats
+    from flowwarden.model.finding import Finding
+    from flowwarden.model.ingest_stats import IngestStats
 
 THRESHOLD_REACHED, BAD_INPUT, PARTLY_READ = 1, 2, 3
 _FILE_WIDTH = 120
@@ -113,7 +113,7 @@ def finish(stats: "IngestStats") -> None:
 
 def finish_watch(stats: "IngestStats", state: Path) -> None:
     """A run on a timer may well find no new flow, so only all runs together show that the input holds none."""
-    from flowwarden.flows.ingest_stats import IngestStats
+    from flowwarden.model.ingest_stats import IngestStats
     from flowwarden.outputs.terminal import without_findings
     from flowwarden.state.database import State
 

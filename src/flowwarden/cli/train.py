@@ -37,10 +37,10 @@ def train(
     config: shared.ConfigFile = None,
 ) -> None:
     """Train a classifier on labelled flows."""
-    from flowwarden.engines.batch import on_cluster
-    from flowwarden.engines.training import estimator_for, fit_classifier, read_examples, unlabelled_rows, workers_for
     from flowwarden.files import written_whole
     from flowwarden.outputs.measures import measures_text
+    from flowwarden.run.batch import on_cluster
+    from flowwarden.run.training import estimator_for, fit_classifier, read_examples, unlabelled_rows, workers_for
 
     if unpaired := [text for text in settings or [] if "=" not in text]:
         raise FlowwardenError(f"--set {unpaired[0]}: write it as KEY=VALUE")

@@ -35,7 +35,7 @@ def watch(
     stopping = Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, frame: stopping.set())
-    from flowwarden.engines import watch as engine
+    from flowwarden.run import watch as engine
 
     def show(alert: "Alert") -> None:
         if (everything or alert.finding.severity.level) if format == "table" else alert.is_new:

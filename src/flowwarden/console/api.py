@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field
 
 from flowwarden.console.desk import Desk, finding_row
 from flowwarden.console.scoring import scores_as_json
-from flowwarden.findings.finding import Severity
-from flowwarden.flows.addresses import parse_network
+from flowwarden.model.addresses import parse_network
+from flowwarden.model.finding import Severity
 from flowwarden.state.blocks import Status, active_blocks
 from flowwarden.state.database import State
 from flowwarden.state.finding_rows import with_evidence

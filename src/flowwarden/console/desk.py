@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING
 from starlette.exceptions import HTTPException
 
 from flowwarden.config import Config
-from flowwarden.engines.remembered import responder_for
 from flowwarden.errors import FlowwardenError
-from flowwarden.findings.finding import Severity
-from flowwarden.findings.suppression import ExactSuppression
-from flowwarden.findings.wording import parse_duration
+from flowwarden.model.finding import Severity
+from flowwarden.model.wording import parse_duration
 from flowwarden.response.responder import Responder
+from flowwarden.run.remembered import responder_for
 from flowwarden.state.blocks import Block, blocks_where
 from flowwarden.state.database import State, StateError
 from flowwarden.state.finding_rows import as_finding
 from flowwarden.state.suppressions import add_suppression, bring_up_to_date
 from flowwarden.state.verdicts import Action, review
+from flowwarden.triage.suppression import ExactSuppression
 
 if TYPE_CHECKING:
     from flowwarden.methods.model import Classifier

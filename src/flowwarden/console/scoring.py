@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from flowwarden.engines.batch import no_scores, score_table
-from flowwarden.engines.models import for_models
 from flowwarden.errors import FlowwardenError
-from flowwarden.flows.schema import PROBLEM
-from flowwarden.readers.format import ReadOptions
-from flowwarden.readers.reader import FlowReader
-from flowwarden.readers.sources import Source
+from flowwarden.inputs.format import ReadOptions
+from flowwarden.inputs.reader import FlowReader
+from flowwarden.inputs.sources import Source
+from flowwarden.model.flow import PROBLEM
+from flowwarden.run.batch import no_scores, score_table
+from flowwarden.run.models import for_models
 
 if TYPE_CHECKING:
     from flowwarden.methods.model import Classifier

@@ -12,8 +12,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
 from flowwarden.console.desk import Desk
 from flowwarden.console.guard import is_same
-from flowwarden.findings.finding import Severity
-from flowwarden.flows.addresses import parse_address, parse_network
+from flowwarden.model.addresses import parse_address, parse_network
+from flowwarden.model.finding import Severity
 from flowwarden.state.blocks import active_blocks
 from flowwarden.state.finding_rows import as_finding
 from flowwarden.state.suppressions import remove_suppression, suppressions

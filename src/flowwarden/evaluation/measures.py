@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from flowwarden.flows.labels import BENIGN
+from flowwarden.model.labels import BENIGN
 
 MEASURES = (
     "accuracy",

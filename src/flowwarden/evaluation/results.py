@@ -8,7 +8,7 @@ import polars as pl
 from flowwarden.evaluation.experiment import Trial
 from flowwarden.evaluation.measures import MEASURES
 from flowwarden.evaluation.papers import Paper
-from flowwarden.flows.labels import BENIGN
+from flowwarden.model.labels import BENIGN
 
 ATTACK_VIEW, MEAN_VIEW = "attack against benign", "mean of attack classes"
 _FIGURES = [*MEASURES, "class_accuracy"]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from flowwarden.flows.labels import ATTACK_WORDS, BENIGN, family_of, words_of
+from flowwarden.model.labels import ATTACK_WORDS, BENIGN, family_of, words_of
 
 
 def says_benign(label: Any) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Collection
 import polars as pl
 
 from flowwarden.features.context import CONTEXT_UNITS
-from flowwarden.flows.kdd import KDD, KDD_COLUMNS, kdd_unit
-from flowwarden.flows.statistics import CORRECTED, PYPI, STATISTIC_UNITS
+from flowwarden.model.kdd import KDD, KDD_COLUMNS, kdd_unit
+from flowwarden.model.statistics import CORRECTED, PYPI, STATISTIC_UNITS
 
 # Every source has the common columns, so a model of these runs on any flows.
 FLOW = "flow"

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from flowwarden.flows.parts import LocalParts
-from flowwarden.flows.schema import FlowBatch
-from flowwarden.flows.spill import Load, Partitions, Shelf
+from flowwarden.model.flow import FlowBatch
+from flowwarden.tables.parts import LocalParts
+from flowwarden.tables.spill import Load, Partitions, Shelf
 
 _SPANS_S = {"minute": 60, "hour": 3600}
 _MEASURES = {

@@ -10,8 +10,8 @@ import polars as pl
 from flowwarden.errors import FlowwardenError
 from flowwarden.features.catalogue import FLOW, features_of
 from flowwarden.features.space import FeatureSpace, feature_values
-from flowwarden.flows.labels import families
-from flowwarden.flows.schema import FlowBatch
+from flowwarden.model.flow import FlowBatch
+from flowwarden.model.labels import families
 
 MAX_ROWS = 2_000_000
 _PIECE_ROWS = 50_000

@@ -7,9 +7,9 @@ from dataclasses import replace
 from flowwarden.errors import FlowwardenError
 from flowwarden.features.catalogue import FLOW
 from flowwarden.features.examples import ExampleCollector, Examples
-from flowwarden.flows.labels import BENIGN
-from flowwarden.flows.rules import LabelRules
-from flowwarden.flows.schema import FlowBatch
+from flowwarden.features.label_rules import LabelRules
+from flowwarden.model.flow import FlowBatch
+from flowwarden.model.labels import BENIGN
 
 _TABLE = "table"
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from flowwarden.errors import FlowwardenError
 from flowwarden.features.catalogue import FLOW, SYMBOL, feature_expression, features_of
-from flowwarden.flows.schema import FlowBatch
+from flowwarden.model.flow import FlowBatch
 from flowwarden.threads import in_threads
 
 MAX_SYMBOLS = 80

@@ -9,13 +9,13 @@ import polars as pl
 
 from flowwarden.features.context import CONTEXT_UNITS
 from flowwarden.features.space import Feature, FeatureSpace
-from flowwarden.flows.labels import BENIGN, UNKNOWN_ATTACK
-from flowwarden.flows.schema import PROBLEM, FlowBatch
 from flowwarden.learning import storage
 from flowwarden.learning.batches import apply_in_pieces
 from flowwarden.learning.novelty import TwoStageVerdict
 from flowwarden.learning.registry import STAGES
 from flowwarden.learning.stage import Array, Columns, Stage, number
+from flowwarden.model.flow import PROBLEM, FlowBatch
+from flowwarden.model.labels import BENIGN, UNKNOWN_ATTACK
 
 _FEATURES_SHOWN = 5
 

@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from threading import Event
 
-from flowwarden.findings.finding import iso_wall_time
-from flowwarden.findings.wording import counted
+from flowwarden.model.finding import iso_wall_time
+from flowwarden.model.wording import counted
 from flowwarden.outputs.destinations.destination import Destination, RateLimitedError
 from flowwarden.outputs.text import printable
 from flowwarden.state import outbox

@@ -1,7 +1,7 @@
 """The summary of a run's input, for standard error."""
 
-from flowwarden.findings.wording import counted
-from flowwarden.flows.ingest_stats import IngestStats
+from flowwarden.model.ingest_stats import IngestStats
+from flowwarden.model.wording import counted
 
 _FILES_NAMED = 20
 

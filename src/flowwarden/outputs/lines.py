@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from flowwarden.findings.finding import Finding
+from flowwarden.model.finding import Finding
 from flowwarden.outputs.ocsf import as_ocsf
 from flowwarden.outputs.text import without_formulas
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from flowwarden.findings.finding import Finding, time_us_of
-from flowwarden.findings.kinds import KINDS, Analytic
+from flowwarden.model.finding import Finding, time_us_of
+from flowwarden.model.kinds import KINDS, Analytic
 
 SCHEMA_VERSION = "1.8.0"
 _CATEGORY, _CLASS, _CREATE, _UPDATE, _NEW, _LOW = 2, 2004, 1, 2, 1, 2

@@ -10,10 +10,10 @@ import polars as pl
 from flowwarden.aws import aws_client, aws_errors
 from flowwarden.errors import FlowwardenError
 from flowwarden.files import written_whole
-from flowwarden.flows.schema import COMMON_COLUMNS, with_text_addresses
-from flowwarden.flows.spill import Load, Shelf
+from flowwarden.inputs import s3
+from flowwarden.model.flow import COMMON_COLUMNS, with_text_addresses
 from flowwarden.outputs.text import without_formulas
-from flowwarden.readers import s3
+from flowwarden.tables.spill import Load, Shelf
 
 SUFFIXES = (".parquet", ".csv")
 _ISO_TIME = "%Y-%m-%dT%H:%M:%S%.6fZ"

@@ -4,11 +4,11 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from flowwarden.detectors.coverage import ALWAYS, limits_of
-from flowwarden.detectors.services import service_name
-from flowwarden.findings.finding import Finding, Severity
-from flowwarden.findings.wording import counted
-from flowwarden.flows.ingest_stats import IngestStats
+from flowwarden.context.services import service_name
+from flowwarden.model.coverage import ALWAYS, limits_of
+from flowwarden.model.finding import Finding, Severity
+from flowwarden.model.ingest_stats import IngestStats
+from flowwarden.model.wording import counted
 from flowwarden.outputs.text import printable
 
 MOST_ENTRIES = 8

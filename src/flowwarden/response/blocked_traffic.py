@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from flowwarden.flows.addresses import ADDRESS, AddressSet, network_range, parse_network
+from flowwarden.model.addresses import ADDRESS, AddressSet, network_range, parse_network
 from flowwarden.state.blocks import Block
 
 OWN_BLOCK = "attempts that our own block refused"

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from flowwarden.errors import FlowwardenError
-from flowwarden.findings.finding import Finding
-from flowwarden.findings.grounds import Grounds
-from flowwarden.findings.kinds import KINDS, Party
-from flowwarden.findings.wording import counted
-from flowwarden.flows.addresses import Network
+from flowwarden.model.addresses import Network
+from flowwarden.model.finding import Finding
+from flowwarden.model.grounds import Grounds
+from flowwarden.model.kinds import KINDS, Party
+from flowwarden.model.wording import counted
 from flowwarden.response.protection import Protection
 from flowwarden.response.settings import Response
 from flowwarden.state.blocks import Block

@@ -8,8 +8,8 @@ from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 
 from flowwarden.errors import FlowwardenError
-from flowwarden.flows.addresses import Network, network_range, parse_network
-from flowwarden.flows.locality import PLATFORM_NETWORKS
+from flowwarden.model.addresses import Network, network_range, parse_network
+from flowwarden.model.locality import PLATFORM_NETWORKS
 
 ALWAYS = {
     **dict.fromkeys(["127.0.0.0/8", "::1"], "a loopback address"),

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from flowwarden.errors import FlowwardenError
-from flowwarden.findings.finding import Finding, Severity
-from flowwarden.findings.wording import duration
-from flowwarden.flows.addresses import Network, parse_network
+from flowwarden.model.addresses import Network, parse_network
+from flowwarden.model.finding import Finding, Severity
+from flowwarden.model.wording import duration
 from flowwarden.response import policy
 from flowwarden.response.policy import RefusedError
 from flowwarden.response.protection import ALWAYS, Protection, of_this_host

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from flowwarden.errors import FlowwardenError
-from flowwarden.findings.finding import Severity
-from flowwarden.findings.kinds import check_kinds
-from flowwarden.flows.addresses import parse_network
+from flowwarden.model.addresses import parse_network
+from flowwarden.model.finding import Severity
+from flowwarden.model.kinds import check_kinds
 from flowwarden.response.enforcers.aws_nacl import AwsNacl
 from flowwarden.response.enforcers.aws_waf import AwsWaf
 from flowwarden.response.enforcers.enforcer import Enforcer

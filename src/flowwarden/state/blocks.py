@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from typing import Any
 
-from flowwarden.findings.finding import iso_wall_time
-from flowwarden.flows.addresses import Network, network_range, parse_network
+from flowwarden.model.addresses import Network, network_range, parse_network
+from flowwarden.model.finding import iso_wall_time
 from flowwarden.state.database import State
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from flowwarden.flows.addresses import ADDRESS, literal
+from flowwarden.model.addresses import ADDRESS, literal
 from flowwarden.state.database import State, StateError
 
 _HIGH, _LOW = " high", " low"

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from flowwarden.errors import FlowwardenError
 from flowwarden.files import written_whole
-from flowwarden.findings.finding import iso_wall_time
+from flowwarden.model.finding import iso_wall_time
 
 FORMAT_VERSION = 2
 FILE_NAME = "state.db"

@@ -4,9 +4,9 @@ import json
 import sqlite3
 from typing import Any
 
-from flowwarden.findings.finding import Finding, Severity, moment_of, time_us_of
-from flowwarden.findings.ranking import campaign_of, weight_of
+from flowwarden.model.finding import Finding, Severity, moment_of, time_us_of
 from flowwarden.state.database import State
+from flowwarden.triage.ranking import campaign_of, weight_of
 
 SEVERITIES = list(Severity)
 _PLAIN_FIELDS = ("key", "kind", "source", "target", "port", "flows", "summary")

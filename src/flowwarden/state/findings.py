@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from flowwarden.findings.finding import Finding, moment_of, time_us_of
-from flowwarden.findings.ranking import campaign_of
+from flowwarden.model.finding import Finding, moment_of, time_us_of
 from flowwarden.state import verdicts
 from flowwarden.state.database import State
 from flowwarden.state.finding_rows import SEVERITIES, as_columns, as_finding
 from flowwarden.state.suppressions import in_force
+from flowwarden.triage.ranking import campaign_of
 
 # What lists show unless asked otherwise.
 CURRENT = "superseded_by IS NULL AND NOT suppressed"

@@ -5,9 +5,9 @@ import shutil
 from contextlib import AbstractContextManager
 from typing import Any
 
-from flowwarden.findings.finding import Severity
-from flowwarden.findings.wording import duration
-from flowwarden.flows.ingest_stats import DROPPED
+from flowwarden.model.finding import Severity
+from flowwarden.model.ingest_stats import DROPPED
+from flowwarden.model.wording import duration
 from flowwarden.state import outbox
 from flowwarden.state.database import State
 from flowwarden.state.findings import CURRENT

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from flowwarden.findings.finding import Finding
+from flowwarden.model.finding import Finding
 from flowwarden.state.database import State
 from flowwarden.state.findings import Alert
 

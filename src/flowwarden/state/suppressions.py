@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from flowwarden.findings.finding import Finding, Severity
-from flowwarden.findings.suppression import ExactSuppression, Suppression, Suppressions
+from flowwarden.model.finding import Finding, Severity
 from flowwarden.state.database import State
 from flowwarden.state.finding_rows import as_finding
+from flowwarden.triage.suppression import ExactSuppression, Suppression, Suppressions
 
 _PLAIN_FIELDS = ("kind", "source", "target", "port", "reason")
 

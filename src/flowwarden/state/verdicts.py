@@ -3,7 +3,7 @@
 import sqlite3
 from enum import StrEnum
 
-from flowwarden.findings.finding import Finding, iso_wall_time
+from flowwarden.model.finding import Finding, iso_wall_time
 from flowwarden.state.database import State
 from flowwarden.state.finding_rows import as_finding
 

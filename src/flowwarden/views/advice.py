@@ -1,7 +1,7 @@
 """What to do next about a finding."""
 
-from flowwarden.findings.finding import Finding
-from flowwarden.findings.kinds import KINDS
+from flowwarden.model.finding import Finding
+from flowwarden.model.kinds import KINDS
 
 
 def next_steps(finding: Finding) -> list[str]:

@@ -6,8 +6,8 @@ from datetime import datetime
 from itertools import accumulate
 from typing import Any
 
-from flowwarden.findings import wording
-from flowwarden.findings.finding import Finding, moment_of
+from flowwarden.model import wording
+from flowwarden.model.finding import Finding, moment_of
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 from urllib.parse import urlencode
 
-from flowwarden.findings.finding import Severity
+from flowwarden.model.finding import Severity
 from flowwarden.state.database import State
 from flowwarden.state.findings import CURRENT
 

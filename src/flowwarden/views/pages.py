@@ -3,11 +3,10 @@
 import json
 from typing import Any
 
-from flowwarden.detectors.services import ACCOUNT_SERVICES, LOGIN_SERVICES
-from flowwarden.findings import wording
-from flowwarden.findings.finding import Severity
-from flowwarden.findings.suppression import ExactSuppression
-from flowwarden.flows.addresses import parse_network
+from flowwarden.context.services import ACCOUNT_SERVICES, LOGIN_SERVICES
+from flowwarden.model import wording
+from flowwarden.model.addresses import parse_network
+from flowwarden.model.finding import Severity
 from flowwarden.response.policy import lack_of_grounds, offender
 from flowwarden.state.blocks import Block, active_blocks
 from flowwarden.state.database import State
@@ -15,6 +14,7 @@ from flowwarden.state.finding_rows import with_evidence
 from flowwarden.state.health import health
 from flowwarden.state.suppressions import would_hide
 from flowwarden.state.verdicts import history
+from flowwarden.triage.suppression import ExactSuppression
 from flowwarden.views.advice import next_steps
 from flowwarden.views.charts import Bars, picture_of, when
 from flowwarden.views.listing import ACTIVE, Query, count_findings, list_findings

@@ -6,11 +6,11 @@ from typing import Any
 
 import jinja2
 
-from flowwarden.detectors.coverage import ALWAYS, limits_of
-from flowwarden.findings import wording
-from flowwarden.findings.finding import Severity
-from flowwarden.findings.kinds import KINDS
-from flowwarden.flows.schema import protocol_name
+from flowwarden.model import wording
+from flowwarden.model.coverage import ALWAYS, limits_of
+from flowwarden.model.finding import Severity
+from flowwarden.model.flow import protocol_name
+from flowwarden.model.kinds import KINDS
 from flowwarden.views.charts import when
 from flowwarden.views.listing import Query
 

@@ -98,8 +98,8 @@ class Forest(Stage):
         sums = np.empty((len(rows), self.outputs))
         block = np.empty((len(self.used_columns), BLOCK_ROWS + 16), np.float32)  # padded against cache aliasing
         scratch = block, np.empty(BLOCK_ROWS, np.int32), np.empty((self.outputs, BLOCK_ROWS))
-        tables = self.used_columns, self.trees, self.nodes, self.thresholds, self.leaves
-        add_leaves(rows, *map(np.ascontiguousarray, tables), *scratch, sums)
+        leaves = np.ascontiguousarray(self.leaves)  # stored models have them by column
+        add_leaves(rows, self.used_columns, self.trees, self.nodes, self.thresholds, leaves, *scratch, sums)
         return sums
 
     def explain(self, row: Array, columns: Columns) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from flowwarden.findings.finding import Severity
+from flowwarden.model.finding import Severity
 
 if TYPE_CHECKING:
     from flowwarden.state.findings import Alert

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from flowwarden.aws import aws_client, aws_errors, error_code
-from flowwarden.findings.finding import Finding, iso_time
-from flowwarden.findings.kinds import KINDS
+from flowwarden.model.finding import Finding, iso_time
+from flowwarden.model.kinds import KINDS
 from flowwarden.outputs.destinations.destination import Destination, RateLimitedError
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from flowwarden.findings.finding import Finding, iso_wall_time
+from flowwarden.model.finding import Finding, iso_wall_time
 from flowwarden.outputs.destinations.destination import Destination
 
 if TYPE_CHECKING:

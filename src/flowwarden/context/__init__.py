@@ -1,0 +1,1 @@
+"""What is known of the network, beyond any one contact."""

@@ -1,1 +1,0 @@
-"""The flow schema and what every later stage shares: addresses, labels, locality and pairing."""

@@ -1,0 +1,1 @@
+"""Records to flows, and flows to contacts."""

@@ -1,0 +1,62 @@
+"""Parquet to rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO
+
+import polars as pl
+
+from flowwarden.errors import UnreadableError
+from flowwarden.inputs.format import LINE, Format, Rows, recognise
+from flowwarden.inputs.json_records import Path, at_path
+from flowwarden.model.flow import PROBLEM
+
+_ROWS_AT_ONCE = 2**19
+
+
+def read_parquet(
+    source: IO[bytes] | bytes, formats: Sequence[Format], rows: range | None = None
+) -> tuple[Format | None, Iterator[Rows]]:
+    table = pl.scan_parquet(source, hive_partitioning=False)
+    try:
+        paths = list(_paths(table.collect_schema()))
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise UnreadableError(f"damaged or cut-off Parquet: {str(error).splitlines()[0]}") from error
+    header = ["/".join(path) for path in paths]
+    if (known := recognise(header, formats)) is None:
+        return None, iter(())
+    chosen = table.select(**{name: at_path(paths[at]) for name, at in known.fields_of(header).items()})
+    return known, _slices(chosen, known, known.meter(header), rows or range(2**62))
+
+
+def frame_rows(frame: pl.DataFrame, formats: Sequence[Format]) -> Rows | None:
+    """A table that is already in memory."""
+    paths = list(_paths(frame.schema))
+    header = ["/".join(path) for path in paths]
+    if (known := recognise(header, formats)) is None:
+        return None
+    chosen = frame.select(**{name: at_path(paths[at]) for name, at in known.fields_of(header).items()})
+    return _numbered(chosen, 0, known, known.meter(header))
+
+
+def _paths(schema: Mapping[str, object], above: Path = ()) -> Iterator[Path]:
+    for name, dtype in schema.items():
+        if isinstance(dtype, pl.Struct):
+            yield from _paths(dtype.to_schema(), (*above, name))
+        else:
+            yield (*above, name)
+
+
+def _numbered(frame: pl.DataFrame, offset: int, known: Format, meter: str) -> Rows:
+    numbered = frame.with_row_index(LINE, offset + 1).with_columns(pl.lit(None, pl.String).alias(PROBLEM))
+    return Rows(numbered, known, meter)
+
+
+def _slices(table: pl.LazyFrame, known: Format, meter: str, rows: range) -> Iterator[Rows]:
+    for offset in rows[::_ROWS_AT_ONCE]:
+        try:
+            frame = table.slice(offset, min(_ROWS_AT_ONCE, rows.stop - offset)).collect()
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            raise UnreadableError(f"damaged after row {offset:,}: {str(error).splitlines()[0]}") from error
+        yield _numbered(frame, offset, known, meter)
+        if len(frame) < _ROWS_AT_ONCE:
+            return

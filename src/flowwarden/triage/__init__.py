@@ -1,0 +1,1 @@
+"""Weighing findings together, and hiding those that people have ruled out."""
