@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
+import numpy as np
 import polars as pl
 
 from flowwarden.errors import FlowwardenError
@@ -21,6 +22,18 @@ _GROUPS = r"(?:[0-9a-f]{1,4}(?::[0-9a-f]{1,4})*)?"
 
 def literal(address: int) -> pl.Expr:
     return pl.lit(address, dtype=ADDRESS)
+
+
+def halves(addresses: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """The upper and the lower 64 bits, since NumPy has no wider integers."""
+    upper = addresses // pl.Series([2**64], dtype=ADDRESS)
+    return upper.cast(pl.UInt64, wrap_numerical=True).to_numpy(), addresses.cast(
+        pl.UInt64, wrap_numerical=True
+    ).to_numpy()
+
+
+def from_halves(high: np.ndarray, low: np.ndarray) -> pl.Series:
+    return pl.Series(high).cast(ADDRESS) * pl.Series([2**64], dtype=ADDRESS) + pl.Series(low).cast(ADDRESS)
 
 
 def to_number(text: str) -> int:

@@ -47,7 +47,18 @@ OPTIONAL_COLUMNS: dict[str, Any] = {
     "tunnel_src_ip": ADDRESS(),
     "tunnel_dst_ip": ADDRESS(),
     **dict.fromkeys(RESOURCE_COLUMNS, pl.Categorical()),
+    # The VPC, account or project in which a private address means this host.
+    "src_scope": pl.Categorical(),
+    "dst_scope": pl.Categorical(),
+    # If `start` and `end` are only the bounds of the log's aggregation windows: how long those are.
+    "resolution_s": pl.UInt16(),
     "label": pl.String(),
+}
+# Of a flow whose source tells when its bytes were sent, as far as that was long after it began. See `FlowBatch`.
+INCREMENT_COLUMNS: dict[str, Any] = {
+    **{name: COMMON_COLUMNS[name] for name in ("start", "end", "src_bytes", "dst_bytes")},
+    # The flow's row in the batch.
+    "flow": pl.UInt32(),
 }
 # Why a row could not be read. Such rows go further only where every input row needs an output row.
 PROBLEM = "problem"
@@ -61,6 +72,9 @@ class FlowBatch:
     frame: pl.DataFrame
     # What measured the statistics columns: equal names from two meters need not mean equal things.
     meter: str = "flow"
+    # If set, these bytes of its flows were sent at these later times, and the others as each flow began.
+    # If not, a long flow's bytes are taken to have been sent evenly.
+    increments: pl.DataFrame | None = None
 
 
 def conform(frame: pl.DataFrame) -> pl.DataFrame:

@@ -1,0 +1,150 @@
+"""A host is a scope and an address. Within one process, kernels know it by a dense number."""
+
+import os
+from threading import Lock
+
+import numpy as np
+import polars as pl
+
+from flowwarden.kernels import Array, kernel, step
+from flowwarden.model.addresses import from_halves, halves
+
+# Public addresses have no scope, and nor have those of an input that names none.
+NO_SCOPE = 0
+# Contacts are filed under their source's bucket, so that part of a day can be judged alone. It is part of the format.
+BUCKETS = 64
+# `hash` is of the address alone, and is the same in every process and release.
+HOST = np.dtype([("high", "u8"), ("low", "u8"), ("hash", "u8"), ("scope", "u4"), ("bucket", "u1")], align=True)
+_FIRST_CAPACITY, _VACANT = 2**10, 2**32 - 1
+
+
+class Hosts:
+    """Any thread may use it. Numbers depend on the order of arrival, so no result may depend on their order."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._table, self._count = np.empty(_FIRST_CAPACITY, HOST), 0
+        self._slots = np.full(2 * _FIRST_CAPACITY, _VACANT, np.uint32)
+        # Whoever chooses the addresses must not be able to choose their slots.
+        self._seed = np.uint64(int.from_bytes(os.urandom(8)))
+        self._scope_numbers: dict[str | None, int] = {None: NO_SCOPE}
+        self._listed = pl.DataFrame()
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def table(self) -> Array:
+        """A `HOST` for each number so far."""
+        with self._lock:
+            return self._table[: self._count]
+
+    def scope_number(self, name: str | None) -> int:
+        with self._lock:
+            return self._scope_numbers.setdefault(name, len(self._scope_numbers))
+
+    def numbers(self, addresses: pl.Series, scopes: pl.Series | None = None) -> Array:
+        """No address may be null."""
+        if scopes is None or scopes.null_count() == len(scopes):
+            return self.numbers_of(*halves(addresses), np.zeros(len(addresses), np.uint32))
+        names = scopes.unique().drop_nulls()
+        known = [self.scope_number(name) for name in names]
+        numbered = scopes.replace_strict(names, known, default=NO_SCOPE, return_dtype=pl.UInt32)
+        return self.numbers_of(*halves(addresses), numbered.to_numpy())
+
+    def numbers_of(self, high: Array, low: Array, scopes: Array) -> Array:
+        numbers, done = np.empty(len(low), np.uint32), 0
+        with self._lock:
+            while True:
+                arrays = high[done:], low[done:], scopes[done:], numbers[done:]
+                added, self._count = _number(*arrays, self._table, self._count, self._slots, self._seed)
+                if (done := done + added) == len(low):
+                    return numbers
+                self._grow()
+
+    def _grow(self) -> None:
+        table = np.empty(4 * len(self._table), HOST)
+        table[: self._count] = self._table
+        self._table, self._slots = table, np.full(2 * len(table), _VACANT, np.uint32)
+        _refile(table[: self._count], self._slots, self._seed)
+
+    @property
+    def listed(self) -> pl.DataFrame:
+        """`scope`, `ip`, `hash` and `bucket`, a row for each number so far."""
+        with self._lock:
+            if len(self._listed) < self._count or not self._listed.width:
+                new = self._table[len(self._listed) : self._count]
+                columns = {name: np.ascontiguousarray(new[name]) for name in HOST.names or ()}
+                more = pl.DataFrame(
+                    {
+                        "scope": pl.Series(list(self._scope_numbers), dtype=pl.Categorical).gather(columns["scope"]),
+                        "ip": from_halves(columns["high"], columns["low"]),
+                        "hash": columns["hash"],
+                        "bucket": columns["bucket"],
+                    }
+                )
+                self._listed = pl.concat([self._listed, more], rechunk=True) if self._listed.width else more
+            return self._listed
+
+    def named(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """With `src_scope` and `src_ip` in place of `src_host`, and the same for `dst`: for files and other processes."""
+        ends = [end for end in ("src", "dst") if f"{end}_host" in frame.columns]
+        listed = self.listed.select("scope", "ip")
+        columns = [column.alias(f"{end}_{column.name}") for end in ends for column in listed[frame[f"{end}_host"]]]
+        return frame.drop(f"{end}_host" for end in ends).with_columns(columns)
+
+    def numbered(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The reverse of `named`."""
+        ends = [end for end in ("src", "dst") if f"{end}_ip" in frame.columns]
+        columns = [pl.Series(f"{end}_host", self.numbers(frame[f"{end}_ip"], frame[f"{end}_scope"])) for end in ends]
+        return frame.drop(f"{end}_{part}" for end in ends for part in ("scope", "ip")).with_columns(columns)
+
+
+@step
+def mixed(value: np.uint64) -> np.uint64:
+    """SplitMix64's finaliser."""
+    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return value ^ (value >> np.uint64(31))
+
+
+@step
+def _first_slot(high: np.uint64, low: np.uint64, scope: np.uint32, seed: np.uint64) -> np.uint64:
+    return mixed(low ^ mixed(high + seed * np.uint64(scope + 1)))
+
+
+@kernel
+def _number(
+    high: Array, low: Array, scopes: Array, numbers: Array, table: Array, count: int, slots: Array, seed: np.uint64
+) -> tuple[int, int]:
+    """Goes on until the table is full. Returns how many addresses it numbered, and the hosts now in the table."""
+    mask = np.uint64(len(slots) - 1)
+    for row in range(len(low)):
+        slot = _first_slot(high[row], low[row], scopes[row], seed) & mask
+        while slots[slot] != _VACANT:
+            known = table[slots[slot]]
+            if (known.low == low[row]) & (known.high == high[row]) & (known.scope == scopes[row]):
+                break
+            slot = (slot + np.uint64(1)) & mask
+        if slots[slot] == _VACANT:
+            if count == len(table):
+                return row, count
+            host = table[count]
+            host.high, host.low, host.scope = high[row], low[row], scopes[row]
+            host.hash = mixed(low[row] ^ mixed(high[row]))
+            host.bucket = host.hash % np.uint64(BUCKETS)
+            slots[slot] = count
+            count += 1
+        numbers[row] = slots[slot]
+    return len(low), count
+
+
+@kernel
+def _refile(table: Array, slots: Array, seed: np.uint64) -> None:
+    mask = np.uint64(len(slots) - 1)
+    for number in range(len(table)):
+        host = table[number]
+        slot = _first_slot(host.high, host.low, host.scope, seed) & mask
+        while slots[slot] != _VACANT:
+            slot = (slot + np.uint64(1)) & mask
+        slots[slot] = number
