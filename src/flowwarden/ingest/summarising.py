@@ -1,0 +1,80 @@
+"""Flows to contacts. Each flow is judged as it comes, and waits as a compact row until its day is asked for."""
+
+from collections import defaultdict
+
+import numpy as np
+import polars as pl
+
+from flowwarden.ingest.booking import booked
+from flowwarden.ingest.contact_rows import ROW
+from flowwarden.ingest.flow_counts import Flows, columns_of
+from flowwarden.ingest.flow_ends import End, ends_of
+from flowwarden.ingest.merging import contacts_of, merged
+from flowwarden.ingest.site_hosts import SiteHosts
+from flowwarden.kernels import Array
+from flowwarden.model.addresses import AddressSet
+from flowwarden.model.flow import TCP, FlowBatch, conform
+from flowwarden.model.hosts import BUCKETS, Hosts
+from flowwarden.tables.row_buffer import RowBuffer
+
+__all__ = ["Summariser", "merged"]
+
+# A flow that lacks one of these is in no contact.
+_NEEDED = ["start", "src_ip", "dst_ip"]
+
+
+class Summariser:
+    """Any thread may call any method. Days are those of UTC, numbered from 1970."""
+
+    def __init__(self, hosts: Hosts, trusted_tunnels: AddressSet) -> None:
+        self._hosts, self._trusted_tunnels = hosts, trusted_tunnels
+        self._rows = RowBuffer(ROW)
+        self._site = SiteHosts(hosts)
+
+    def add(self, batch: FlowBatch) -> None:
+        flows, increments = _complete(batch)
+        if len(flows):
+            columns, ends = columns_of(flows, self._trusted_tunnels), ends_of(flows, self._hosts)
+            self._file(columns, *ends, increments)
+            self._site.add(flows, columns.start_us, *ends)
+
+    def add_logins(self, logins: pl.DataFrame) -> None:
+        """Logged outcomes become contacts without flows, which merge with those of their sessions."""
+        sessions = conform(logins.drop_nulls([*_NEEDED, "accepted"]))
+        sessions = sessions.with_columns(protocol=pl.lit(TCP, pl.UInt8), service=pl.lit("ssh"))
+        columns = columns_of(sessions, self._trusted_tunnels, sessions["accepted"])
+        self._file(columns, *ends_of(sessions, self._hosts), None)
+
+    def _file(self, flows: Flows, sources: End, targets: End, increments: pl.DataFrame | None) -> None:
+        for rows, keys in booked(flows, sources.host, targets.host, self._hosts, increments):
+            self._rows.add(rows, keys)
+
+    def row_counts(self) -> dict[int, Array]:
+        """By day, in order: the rows that wait in each bucket. There are at most as many contacts."""
+        days: dict[int, Array] = defaultdict(lambda: np.zeros(BUCKETS, np.int64))
+        for key, count in self._rows.counts().items():
+            days[key // BUCKETS][key % BUCKETS] = count
+        return dict(days)
+
+    def contacts(self, day: int, buckets: range) -> pl.DataFrame:
+        """Of the sources in these buckets: merged, and in the order that `contact_order` describes."""
+        keys = range(day * BUCKETS + buckets.start, day * BUCKETS + buckets.stop)
+        return contacts_of(self._hosts, self._rows.take(keys))
+
+    def site(self, day: int) -> pl.DataFrame:
+        """Distinct `scope`, `ip`, `is_marked` and resource ids, from the flows that start on this day.
+
+        They are the ends that the input marks as local, and the private ends of flows that have ids but no marks.
+        """
+        return self._site.of_day(day)
+
+
+def _complete(batch: FlowBatch) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+    flows, increments = batch.frame, batch.increments
+    if not any(flows[name].has_nulls() for name in _NEEDED):
+        return flows, increments
+    is_kept = flows.select(pl.all_horizontal(pl.col(_NEEDED).is_not_null())).to_series()
+    if increments is not None:
+        increments = increments.filter(is_kept.gather(increments["flow"]))
+        increments = increments.with_columns(flow=is_kept.cum_sum().gather(increments["flow"]) - 1)
+    return flows.filter(is_kept), increments
