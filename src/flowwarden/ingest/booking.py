@@ -8,7 +8,7 @@ import polars as pl
 
 from flowwarden.ingest.contact_rows import ROW, Amounts, Rows, put_amounts
 from flowwarden.ingest.flow_counts import UNKNOWN, Flows, counts_of, optional_at, session_of, unwanted_packets
-from flowwarden.kernels import Array, Record, kernel, step
+from flowwarden.kernels import Array, kernel, step
 from flowwarden.model.addresses import IPV4_BASE
 from flowwarden.model.contact import DAY_US, HOUR_US, MINUTE_US
 from flowwarden.model.hosts import BUCKETS, Hosts
@@ -34,6 +34,14 @@ class _Increments(NamedTuple):
 _NO_INCREMENTS = _Increments(*(np.empty(0, np.int64) for _ in _Increments._fields))
 
 
+class _Senders(NamedTuple):
+    """The source of each flow."""
+
+    host: Array
+    bucket: Array
+    is_ipv4: Array
+
+
 class _Span(NamedTuple):
     """Some bytes of a flow, and when they were sent."""
 
@@ -51,9 +59,11 @@ def booked(
     later = _NO_INCREMENTS if increments is None else _by_flow(increments, count)
     # Enough for a usual batch at once, and for any one flow, were all its rows wide.
     room = count + count // 4 + 2 * (_MAX_STEP_LIMIT + len(later.start_us) + 1)
+    senders = _Senders(sources, np.empty(count, np.uint8), np.empty(count, np.bool_))
+    _look_up(hosts.table, senders)
     while done < count:
         rows, keys = np.empty(room, ROW), np.empty(room, np.int64)
-        done, filled = _book(flows, sources, targets, hosts.table, later, done, Rows.of(rows), keys)
+        done, filled = _book(flows, senders, targets, later, done, Rows.of(rows), keys)
         yield rows[:filled], keys[:filled]
 
 
@@ -69,12 +79,21 @@ def _by_flow(increments: pl.DataFrame, flow_count: int) -> _Increments:
 
 
 @kernel
+def _look_up(hosts: Array, senders: _Senders) -> None:
+    """In a loop of its own, where the processor can wait for many hosts at once."""
+    for flow in range(len(senders.host)):
+        host = hosts[senders.host[flow]]
+        senders.bucket[flow] = host.bucket
+        senders.is_ipv4[flow] = (host.high == 0) & (host.low >> np.uint64(32) == IPV4_BASE >> 32)
+
+
+@kernel
 def _book(
-    flows: Flows, sources: Array, targets: Array, hosts: Array, later: _Increments, done: int, rows: Rows, keys: Array
+    flows: Flows, senders: _Senders, targets: Array, later: _Increments, done: int, rows: Rows, keys: Array
 ) -> tuple[int, int]:
     """Goes on until the rows are full. Returns the flows done, and the rows filled."""
     at = 0
-    for flow in range(np.uint64(done), np.uint64(len(sources))):
+    for flow in range(np.uint64(done), np.uint64(len(targets))):
         whole = _Span(
             flows.start_us[flow],
             max(flows.start_us[flow], flows.end_us[flow]),
@@ -87,13 +106,12 @@ def _book(
         else:
             step_us, span_count = _steps(whole, resolution_s)
         if at + 2 * span_count > len(keys):
-            return np.int64(flow), at
+            return np.int64(flow), at  # type: ignore[return-value]
 
         opened_us = optional_at(flows.opened_us, flow)
         # Each bound of a window may be a whole window away from the packet.
         held_since_us = (whole.start_us if opened_us == UNKNOWN else opened_us) + 2 * resolution_s * 10**6
-        source = hosts[sources[flow]]
-        session = session_of(flows, flow, _is_ipv4(source), _held_s(held_since_us, whole.end_us))
+        session = session_of(flows, flow, senders.is_ipv4[flow], _held_s(held_since_us, whole.end_us))
         counts, largest_reply_bytes = counts_of(flows, flow, session), whole.received_bytes
         one_way_packets, packet_rate = unwanted_packets(flows, flow, session)
 
@@ -102,24 +120,19 @@ def _book(
             if span_count > 1:
                 span = _even_span(whole, step_us, number) if step_us else _stated_span(whole, later, flow, number)
             row = rows.narrow[np.uint64(at)]
-            row.first_us, row.src_host, row.dst_host = span.start_us, sources[flow], targets[flow]
+            row.first_us, row.src_host, row.dst_host = span.start_us, senders.host[flow], targets[flow]
             row.src_port, row.dst_port, row.protocol = flows.src_port[flow], flows.dst_port[flow], flows.protocol[flow]
             row.held_s, row.resolution_s = _held_s(held_since_us, span.end_us), resolution_s
             row.counts, row.is_ssh = counts, session.seen_as_ssh
             # The second is for the other half of a wide row.
-            keys[at] = keys[at + 1] = span.start_us // DAY_US * BUCKETS + source.bucket
+            keys[at] = keys[at + 1] = span.start_us // DAY_US * BUCKETS + senders.bucket[flow]
             duration_us = span.end_us - span.start_us
             amounts = Amounts(
                 duration_us, span.sent_bytes, span.received_bytes, largest_reply_bytes, one_way_packets, packet_rate
             )
             at = put_amounts(rows, at, amounts)
             counts = largest_reply_bytes = one_way_packets = packet_rate = 0
-    return len(sources), at
-
-
-@step
-def _is_ipv4(host: Record) -> bool:
-    return host.high == 0 and host.low >> np.uint64(32) == IPV4_BASE >> 32
+    return len(targets), at
 
 
 @step

@@ -52,7 +52,7 @@ def ordered(hosts: Hosts, keys: Array) -> Order:
     earliest_us, latest_us = _survey(keys, is_present)
     present = np.flatnonzero(is_present)
     ranks = np.empty(len(is_present), np.uint32)
-    ranks[present[_address_order(hosts, present)]] = np.arange(len(present), dtype=np.uint32)
+    ranks[_in_address_order(hosts, present)] = np.arange(len(present), dtype=np.uint32)
 
     # NumPy sorts plain numbers several times faster than a kernel can. That leaves only the ties to sort in full.
     index_bits, span_bits = count.bit_length(), (latest_us - earliest_us).bit_length()
@@ -67,9 +67,11 @@ def ordered(hosts: Hosts, keys: Array) -> Order:
     return Order(rows, contacts, _number_contacts(entries, slots, _SEED, rows, contacts))
 
 
-def _address_order(hosts: Hosts, numbers: Array) -> Array:
+def _in_address_order(hosts: Hosts, numbers: Array) -> Array:
+    # This is quick, and usually leaves nothing for the full sort to do.
+    numbers = numbers[hosts.table["low"][numbers].argsort()]
     named = hosts.listed.select("ip", "scope")[numbers]
-    return named.select(pl.arg_sort_by("ip", "scope")).to_series().to_numpy()
+    return numbers[named.select(pl.arg_sort_by("ip", "scope")).to_series().to_numpy()]
 
 
 @kernel

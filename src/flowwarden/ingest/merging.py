@@ -9,10 +9,11 @@ import polars as pl
 from flowwarden.ingest.contact_order import KEY, Order, ordered
 from flowwarden.ingest.contact_rows import Rows, amounts_at
 from flowwarden.ingest.flow_counts import OPENINGS
-from flowwarden.kernels import Array, kernel
+from flowwarden.kernels import Array, kernel, step
 from flowwarden.model.contact import AMOUNTS, COUNTS, MAXIMA, MINUTE_US, SCHEMA
 from flowwarden.model.hosts import Hosts
 
+_BLOCK_ROWS, _COUNT_COLUMNS = 2**10, len(COUNTS)
 _NUMPY_TYPES = {name: pl.Series(dtype=dtype).to_numpy().dtype for name, dtype in SCHEMA.items()}
 _COMBINED: dict[str, np.ufunc] = {
     **dict.fromkeys([*COUNTS, *AMOUNTS], np.add),
@@ -61,7 +62,7 @@ def merged(hosts: Hosts, frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
         return pieces.rechunk()
 
     # Each contact begins as a copy of its earliest row. Most have no other.
-    is_earliest = np.diff(np.maximum.accumulate(order.contacts), prepend=np.uint32(1)) != 0
+    is_earliest = np.append(True, order.contacts[1:] > np.maximum.accumulate(order.contacts)[:-1])
     earliest = order.rows[is_earliest].astype(np.intp)
     others, places = order.rows[~is_earliest].astype(np.intp), order.contacts[~is_earliest].astype(np.intp)
     columns = {}
@@ -107,38 +108,69 @@ def _take_keys(rows: Array, keys: Array) -> int:
 
 @kernel
 def _add_up(rows: Rows, order: Order, contacts: _Contacts, counts: Array) -> None:
-    """The columns begin as zeros."""
+    """The columns begin as zeros. Caches cannot follow all of them at once, so each block fills a few at a time."""
     begun = 0
-    for place in range(len(order.rows)):
-        row, amounts = rows.narrow[order.rows[place]], amounts_at(rows, order.rows[place])
-        at, time_us, port = order.contacts[place], row.first_us, row.src_port
+    for begin in range(0, len(order.rows), _BLOCK_ROWS):
+        picks, places = order.rows[begin : begin + _BLOCK_ROWS], order.contacts[begin : begin + _BLOCK_ROWS]
+        _add_keys(rows.narrow, picks, places, contacts)
+        begun = _add_times(rows.narrow, picks, places, contacts, begun)
+        _add_counts(rows.narrow, picks, places, counts)
+        _add_amounts(rows, picks, places, contacts)
+        _add_maxima(rows, picks, places, contacts)
+
+
+@step
+def _add_keys(rows: Array, picks: Array, places: Array, contacts: _Contacts) -> None:
+    for n in range(len(picks)):
+        row, at = rows[picks[n]], places[n]
+        contacts.src_host[at], contacts.dst_host[at] = row.src_host, row.dst_host
+        contacts.dst_port[at], contacts.protocol[at] = row.dst_port, row.protocol
+        contacts.minute[at] = row.first_us // MINUTE_US
+
+
+@step
+def _add_times(rows: Array, picks: Array, places: Array, contacts: _Contacts, begun: int) -> int:
+    """Rows come in order of time. `begun` counts the contacts that have one so far, and is returned."""
+    for n in range(len(picks)):
+        row, at = rows[picks[n]], places[n]
+        time_us, port = row.first_us, row.src_port
         if at == begun:
             begun += 1
-            contacts.src_host[at], contacts.dst_host[at] = row.src_host, row.dst_host
-            contacts.dst_port[at], contacts.protocol[at] = row.dst_port, row.protocol
-            contacts.minute[at], contacts.first_us[at], contacts.first_src_port[at] = (
-                time_us // MINUTE_US,
-                time_us,
-                port,
-            )
+            contacts.first_us[at], contacts.first_src_port[at] = time_us, port
         elif time_us == contacts.first_us[at]:
             contacts.first_src_port[at] = min(contacts.first_src_port[at], port)
         if time_us != contacts.last_us[at] or port > contacts.last_src_port[at]:
             contacts.last_us[at], contacts.last_src_port[at] = time_us, port
-
         if row.counts & OPENINGS:
             contacts.seconds[at] |= np.uint64(1) << np.uint64(time_us % MINUTE_US // 10**6)
-        for column in range(len(counts)):
-            counts[column, at] += row.counts >> column & 1
+    return begun
+
+
+@step
+def _add_counts(rows: Array, picks: Array, places: Array, counts: Array) -> None:
+    for n in range(len(picks)):
+        bits, at = rows[picks[n]].counts, places[n]
+        for column in range(_COUNT_COLUMNS):
+            if bits & (1 << column):
+                counts[column, at] += 1
+
+
+@step
+def _add_amounts(rows: Rows, picks: Array, places: Array, contacts: _Contacts) -> None:
+    for n in range(len(picks)):
+        amounts, at = amounts_at(rows, picks[n]), places[n]
         contacts.sent_bytes[at] += amounts.sent_bytes
         contacts.received_bytes[at] += amounts.received_bytes
-        if amounts.one_way_packets:
-            contacts.one_way_packets[at] += amounts.one_way_packets
-            contacts.one_way_packets_per_s[at] += amounts.packet_rate
-        else:
-            contacts.stray_packets[at] += amounts.packet_rate
+        contacts.one_way_packets[at] += amounts.one_way_packets
+        contacts.one_way_packets_per_s[at] += amounts.packet_rate if amounts.one_way_packets else 0
+        contacts.stray_packets[at] += 0 if amounts.one_way_packets else amounts.packet_rate
 
-        contacts.end_us[at] = max(contacts.end_us[at], time_us + amounts.duration_us)
+
+@step
+def _add_maxima(rows: Rows, picks: Array, places: Array, contacts: _Contacts) -> None:
+    for n in range(len(picks)):
+        row, amounts, at = rows.narrow[picks[n]], amounts_at(rows, picks[n]), places[n]
+        contacts.end_us[at] = max(contacts.end_us[at], row.first_us + amounts.duration_us)
         contacts.held_s[at] = max(contacts.held_s[at], row.held_s)
         contacts.largest_reply_bytes[at] = max(contacts.largest_reply_bytes[at], amounts.largest_reply_bytes)
         contacts.resolution_s[at] = max(contacts.resolution_s[at], row.resolution_s)

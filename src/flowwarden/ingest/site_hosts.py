@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from flowwarden.ingest.flow_counts import UNKNOWN, optional_at
 from flowwarden.ingest.flow_ends import End
-from flowwarden.kernels import Array, kernel, step
+from flowwarden.kernels import Array, kernel
 from flowwarden.model.contact import DAY_US
-from flowwarden.model.flow import RESOURCE_COLUMNS
+from flowwarden.model.flow import RESOURCE_COLUMNS, optional
 from flowwarden.model.hosts import Hosts, mixed
 from flowwarden.tables.row_buffer import RowBuffer
 
@@ -18,7 +17,7 @@ _SIGHTING = np.dtype(
     [("day", "i4"), ("host", "u4"), ("ids", "u4", len(RESOURCE_COLUMNS)), ("is_marked", "?")], align=True
 )
 _NO_ID = 2**32 - 1
-_MAX_RECENT = 2**17
+_MAX_RECENT, _VACANT = 2**17, -1
 # Any large odd number.
 _DIGEST_FACTOR = 1_000_000_007
 
@@ -42,22 +41,26 @@ class SiteHosts:
     def add(self, flows: pl.DataFrame, start_us: Array, sources: End, targets: End) -> None:
         present = set(flows.columns)
         names = [name for name in RESOURCE_COLUMNS if name in present]
-        marks = [name for name in ("src_local", "dst_local") if name in present]
-        if not names and not marks:
+        if not names and not present & {"src_local", "dst_local"}:
             return
-        columns = flows.select(
+        src_local, dst_local = optional(flows, "src_local"), optional(flows, "dst_local")
+        has_ids = pl.any_horizontal(False, pl.col(names).is_not_null())
+        columns = flows.with_columns(
             pl.col(names).cast(self._coded.dtype).to_physical().fill_null(_NO_ID),
-            pl.col(marks).cast(pl.Int8).fill_null(UNKNOWN),
+            src_local.fill_null(False),
+            dst_local.fill_null(False),
+            # Where an interface logs one private pair only, either could be it, and the ids help for both.
+            is_unsure=has_ids & src_local.is_null() & dst_local.is_null(),
         )
         codes = np.array([columns[name].to_numpy() for name in names], np.uint32).reshape(len(names), len(flows))
         ids = _Ids(codes, np.array([RESOURCE_COLUMNS.index(name) for name in names], np.int64))
-        src_local, dst_local = (
-            columns[name].to_numpy() if name in marks else np.empty(0, np.int8) for name in ("src_local", "dst_local")
-        )
-        for end, own, other in [(sources, src_local, dst_local), (targets, dst_local, src_local)]:
-            recent = np.full(min(2 << len(flows).bit_length(), _MAX_RECENT), UNKNOWN, np.int32)
-            sightings = np.empty(len(flows), _SIGHTING)
-            sightings = sightings[: _sight(start_us, end, own, other, ids, recent, sightings)]
+        is_unsure = columns["is_unsure"].to_numpy()
+        for end, mark in [(sources, "src_local"), (targets, "dst_local")]:
+            is_marked = columns[mark].to_numpy()
+            chosen = np.flatnonzero(is_marked | (is_unsure & end.is_private))
+            recent = np.full(min(2 << len(chosen).bit_length(), _MAX_RECENT), _VACANT, np.int32)
+            sightings = np.empty(len(chosen), _SIGHTING)
+            sightings = sightings[: _sight(chosen, start_us, end.host, is_marked, ids, recent, sightings)]
             self._sightings.add(sightings, sightings["day"].astype(np.int64))
 
     def of_day(self, day: int) -> pl.DataFrame:
@@ -74,21 +77,18 @@ class SiteHosts:
 
 
 @kernel
-def _sight(start_us: Array, end: End, own: Array, other: Array, ids: _Ids, recent: Array, sightings: Array) -> int:
+def _sight(
+    chosen: Array, start_us: Array, hosts: Array, marks: Array, ids: _Ids, recent: Array, sightings: Array
+) -> int:
     """Returns how many it wrote. It leaves out most repeats: `recent` holds the last sighting with each hash."""
     count = 0
-    for flow in range(np.uint64(len(start_us))):
-        is_marked = optional_at(own, flow) == 1
-        # Where an interface logs one private pair only, either could be it, and the ids help for both.
-        is_unsure = optional_at(own, flow) == UNKNOWN and optional_at(other, flow) == UNKNOWN
-        if not (is_marked or (is_unsure and _has_ids(ids, flow) and end.is_private[flow])):
-            continue
-        day, host = start_us[flow] // DAY_US, end.host[flow]
-        digest = mixed(np.uint64(day)) + np.uint64(host)
+    for flow in chosen:
+        day, host, is_marked = start_us[flow] // DAY_US, hosts[flow], marks[flow]
+        digest = np.uint64(day) * np.uint64(_DIGEST_FACTOR) + np.uint64(host)
         for column in range(len(ids.places)):
             digest = digest * np.uint64(_DIGEST_FACTOR) + np.uint64(ids.codes[column, flow])
         slot = mixed(digest) & np.uint64(len(recent) - 1)
-        if recent[slot] != UNKNOWN:
+        if recent[slot] != _VACANT:
             last = sightings[recent[slot]]
             is_same = (last.day == day) & (last.host == host) & (last.is_marked == is_marked)
             for column in range(len(ids.places)):
@@ -104,11 +104,3 @@ def _sight(start_us: Array, end: End, own: Array, other: Array, ids: _Ids, recen
         recent[slot] = count
         count += 1
     return count
-
-
-@step
-def _has_ids(ids: _Ids, flow: int) -> bool:
-    has_ids = False
-    for column in range(len(ids.places)):
-        has_ids |= ids.codes[column, flow] != _NO_ID
-    return has_ids
