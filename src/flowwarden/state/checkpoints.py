@@ -36,7 +36,8 @@ def _holds(text: bytes, kind: Any) -> bool:
 
 def renew_damaged_tables(state: State) -> list[str]:
     """Those of the checkpoint's two tables whose pages SQLite cannot follow begin empty. Returns their names."""
-    damaged = [table for table in ("positions", "frames") if not _is_intact(state, table)]
+    tables = [table for table in ("positions", "frames") if state.has_table(table)]
+    damaged = [table for table in tables if not _is_intact(state, table)]
     for table in damaged:
         definitions = state.rows("SELECT sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL", table)
         # DROP TABLE would have to follow those pages. They stay in the file, unused.

@@ -97,6 +97,9 @@ class State:
     def pairs(self, statement: str, *values: Any) -> dict[Any, Any]:
         return {row[0]: row[1] for row in self.rows(statement, *values)}
 
+    def has_table(self, name: str) -> bool:
+        return bool(self.value("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", name))
+
     def insert(self, table: str, **values: Any) -> int:
         """A row with the same primary key is replaced."""
         marks = ", ".join("?" * len(values))

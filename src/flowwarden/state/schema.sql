@@ -112,5 +112,14 @@ CREATE INDEX outbox_by_destination ON outbox (destination, due_s);
 
 CREATE TABLE positions (name TEXT PRIMARY KEY, position TEXT NOT NULL) WITHOUT ROWID;
 
-CREATE TABLE frames (id INTEGER PRIMARY KEY, name TEXT NOT NULL, parquet BLOB NOT NULL);
-CREATE INDEX frames_by_name ON frames (name);
+-- The manifest of the history's files.
+CREATE TABLE history_files (
+    name TEXT PRIMARY KEY, -- within the history's folder
+    table_name TEXT NOT NULL,
+    day INTEGER NOT NULL, -- since 1970
+    part TEXT NOT NULL, -- names the files that are replaced together
+    piece TEXT NOT NULL, -- and those that were written together
+    size_bytes INTEGER NOT NULL,
+    checksum INTEGER NOT NULL, -- CRC-32
+    row_counts TEXT NOT NULL -- JSON: pairs of a bucket and its rows
+);

@@ -64,3 +64,15 @@ INSERT INTO notes SELECT 'networks', json_object(iif(
     (SELECT json_extract(value, '$.local') FROM notes WHERE name = 'sensor') LIKE '%assumed%', 'assumed', 'watch'
 ), json(value)) FROM notes WHERE name = 'local';
 DELETE FROM notes WHERE name = 'local';
+
+-- The table `frames` stays until the first writer has moved its contents into the history.
+CREATE TABLE history_files (
+    name TEXT PRIMARY KEY,
+    table_name TEXT NOT NULL,
+    day INTEGER NOT NULL,
+    part TEXT NOT NULL,
+    piece TEXT NOT NULL,
+    size_bytes INTEGER NOT NULL,
+    checksum INTEGER NOT NULL,
+    row_counts TEXT NOT NULL
+);

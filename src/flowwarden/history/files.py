@@ -1,0 +1,155 @@
+"""Writing and reading the history's files, apart from the manifest, so that other processes can do it."""
+
+import io
+import secrets
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from isal.isal_zlib import crc32
+
+from flowwarden.history import addresses
+from flowwarden.history.folders import Folder
+from flowwarden.history.layouts import layout_of
+from flowwarden.history.tables import Table, date_of
+from flowwarden.model.addresses import format_addresses
+from flowwarden.model.hosts import Hosts
+from flowwarden.state.database import StateError
+
+# A read skips whole files by the manifest, and then row groups by their statistics.
+FILE_ROWS, _GROUP_ROWS = 2**19, 2**15
+_NAME_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One file."""
+
+    name: str
+    table: Table
+    day: int
+    part: str
+    # The same for the files of one write.
+    piece: str
+    size_bytes: int
+    checksum: int
+    # By bucket. The rows of a table without buckets count under 0.
+    row_counts: Mapping[int, int]
+
+    @property
+    def rows(self) -> int:
+        return sum(self.row_counts.values())
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What to read of a day. None stands for everything."""
+
+    buckets: Sequence[int] | None = None
+    # Values of `src_ip`, as text.
+    sources: Sequence[str] | None = None
+    columns: Sequence[str] | None = None
+
+    def of_sources(self, sources: pl.Series) -> "Selection":
+        hosts, distinct = Hosts(), sources.drop_nulls().unique()
+        hosts.numbers(distinct)
+        buckets = [
+            one for one in np.unique(hosts.table["bucket"]).tolist() if self.buckets is None or one in self.buckets
+        ]
+        return Selection(buckets, format_addresses(distinct).to_list(), self.columns)
+
+    def touches(self, entry: Entry) -> bool:
+        return self.buckets is None or any(bucket in entry.row_counts for bucket in self.buckets)
+
+
+class LostFileError(StateError):
+    def __init__(self, entry: Entry) -> None:
+        super().__init__(entry)
+        self.entry = entry
+
+    def __str__(self) -> str:
+        return f"{self.entry.name}: this file of the history is missing or damaged"
+
+
+@dataclass(frozen=True)
+class Files:
+    """It can be pickled. A file counts only once its entry is given to `History.enter`."""
+
+    folder: Folder
+    # Begins the name of each file, so that a state never deletes another's files from a shared folder.
+    owner: str
+
+    def owns(self, name: str) -> bool:
+        return name.rpartition("/")[2].startswith(f"{self.owner}-")
+
+    def write(self, table: Table, day: int, frames: Iterable[pl.DataFrame], part: str = "") -> list[Entry]:
+        """Frames in the order of their buckets give files that are quick to read in part. A failure leaves no file."""
+        piece, names, entries = secrets.token_hex(_NAME_BYTES), [], []
+        try:
+            for number, frame in enumerate(_file_sized(table, frames)):
+                content = _as_parquet(frame)
+                names.append(name := f"{table}/day={date_of(day)}/{self.owner}-{piece}-{number:04}.parquet")
+                self.folder.write(name, content)
+                entries.append(Entry(name, table, day, part, piece, len(content), crc32(content), _row_counts(frame)))
+        except BaseException:
+            self.discard(names)
+            raise
+        return entries
+
+    def read(self, entries: Iterable[Entry], selection: Selection | None = None) -> list[pl.DataFrame]:
+        """A frame for each file that has some of the rows. It may raise `LostFileError`."""
+        selection = selection or Selection()
+        frames = (self._read(entry, selection) for entry in entries if selection.touches(entry))
+        return [addresses.as_numbers(frame) for frame in frames if len(frame)]
+
+    def _read(self, entry: Entry, selection: Selection) -> pl.DataFrame:
+        if (source := self.folder.verified(entry.name, entry.checksum)) is None:
+            raise LostFileError(entry)
+        try:
+            rows = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+            columns = layout_of(entry.table).decoded(rows.collect_schema().names())
+            if selection.buckets is not None and not entry.row_counts.keys() <= set(selection.buckets):
+                rows = rows.filter(pl.col("bucket").is_in(list(selection.buckets)))
+            if selection.sources is not None:
+                rows = rows.filter(pl.col("src_ip").is_in(selection.sources))
+            return rows.select(columns[name] for name in selection.columns or columns).collect()
+        except FileNotFoundError as error:
+            raise LostFileError(entry) from error
+
+    def discard(self, names: Iterable[str]) -> None:
+        """What cannot be deleted now is an orphan, which the next writer deletes."""
+        for name in names:
+            with suppress(StateError):
+                self.folder.delete(name)
+
+
+def _file_sized(table: Table, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The rows as the files hold them, in files of about equal size."""
+    for gathered in _gathered(frames):
+        rows = layout_of(table).encoded(pl.concat(gathered, how="diagonal_relaxed"))
+        files = -(-len(rows) // FILE_ROWS)
+        yield from map(addresses.as_text, rows.iter_slices(-(-len(rows) // files)))
+
+
+def _gathered(frames: Iterable[pl.DataFrame]) -> Iterator[list[pl.DataFrame]]:
+    gathered, rows = [], 0
+    for frame in filter(len, frames):
+        gathered.append(frame)
+        if (rows := rows + len(frame)) >= FILE_ROWS // 2:
+            yield gathered
+            gathered, rows = [], 0
+    if gathered:
+        yield gathered
+
+
+def _as_parquet(frame: pl.DataFrame) -> bytes:
+    frame.write_parquet(buffer := io.BytesIO(), compression="zstd", row_group_size=_GROUP_ROWS)
+    return buffer.getvalue()
+
+
+def _row_counts(frame: pl.DataFrame) -> dict[int, int]:
+    if "bucket" not in frame.columns:
+        return {0: len(frame)}
+    return {bucket: rows for bucket, rows in enumerate(np.bincount(frame["bucket"].to_numpy()).tolist()) if rows}

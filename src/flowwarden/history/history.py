@@ -1,0 +1,89 @@
+"""The store, with what keeps it right and small: appending twice changes nothing, and old days are summed up and go."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import polars as pl
+
+from flowwarden.history import retention, rollups
+from flowwarden.history.compaction import Merge, compact
+from flowwarden.history.files import FILE_ROWS
+from flowwarden.history.fingerprints import Fingerprints
+from flowwarden.history.records import StoredRecords
+from flowwarden.history.store import Store, bucket_ranges
+from flowwarden.history.tables import HistorySettings, Table
+from flowwarden.state.database import State
+
+_ROLLUP_SCHEMAS: dict[Table, dict[str, Any]] = {
+    Table.EDGE_DAYS: rollups.EDGE_DAYS,
+    Table.HOST_HOURS: rollups.HOST_HOURS,
+}
+
+
+class History(Store):
+    """One for each run."""
+
+    def __init__(self, state: State, settings: HistorySettings | None = None, is_writer: bool = True) -> None:
+        super().__init__(state, settings, is_writer)
+        self._fingerprints = Fingerprints(self, state.folder)
+        self._records = StoredRecords(self)
+
+    def unseen_flows(self, flows: pl.DataFrame, only_against_batch_runs: bool = False, salt: str = "") -> pl.Series:
+        """A mask of the two-way flows that no earlier run stored. They count as stored from the next commit.
+
+        Equal flows are counted: of five, where earlier runs stored three, two are unseen. `watch` has its own input
+        positions, so it compares only against batch runs. `salt` keeps other rows, such as logins, apart from flows.
+        """
+        return self._fingerprints.unseen(flows, only_against_batch_runs, salt)
+
+    def unseen_records(self, day: int, part: str, records: pl.DataFrame) -> pl.Series:
+        """A mask of the one-way records that equal none in this part of `RECORDS`. The caller appends them."""
+        return self._records.unseen(day, part, records)
+
+    def commit(self) -> None:
+        self._fingerprints.write()
+        super().commit()
+
+    def compact(self, merge: Merge | None = None, table: Table = Table.CONTACTS) -> None:
+        """Joins the pieces that appending has left. It costs little when there is nothing to join."""
+        for day in self.days(table):
+            for part in self.parts(table, day):
+                compact(self, table, day, part, merge)
+
+    def roll_up(self) -> None:
+        """Makes the roll-ups anew for the days whose contacts have changed. An expired day keeps those that it has."""
+        for day in sorted(self.manifest.days.stale):
+            with self.manifest.lock:
+                before = self.entries(Table.CONTACTS, day)
+            if not self.has_expired(day):
+                hours: list[pl.DataFrame] = []
+                self.replace(Table.EDGE_DAYS, day, self._edges(day, hours))
+                self.replace(Table.HOST_HOURS, day, [rollups.joined_hours(hours)] if hours else [])
+            with self.manifest.lock:
+                if self.entries(Table.CONTACTS, day) == before:
+                    self.manifest.mark(stale=self.manifest.days.stale - {day})
+
+    def _edges(self, day: int, hours: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """It adds the hosts' hours to `hours` on the way, so that the contacts are read once."""
+        for buckets in bucket_ranges(self.row_counts(Table.CONTACTS, day), FILE_ROWS):
+            if frames := self.read(Table.CONTACTS, day, buckets, columns=rollups.COLUMNS):
+                hours.append(rollups.host_hours(contacts := pl.concat(frames)))
+                yield rollups.edge_days(contacts)
+
+    def rollup(self, table: Table, days: Iterable[int] | None = None) -> pl.LazyFrame:
+        """`EDGE_DAYS` or `HOST_HOURS`, as of the last `roll_up`. The days are read now, into memory."""
+        frames = [frame for day in (self.days(table) if days is None else days) for frame in self.read(table, day)]
+        return pl.concat(frames).lazy() if frames else pl.LazyFrame(schema=_ROLLUP_SCHEMAS[table])
+
+    def first_seen(self, days: Iterable[int] | None = None) -> pl.LazyFrame:
+        return rollups.first_seen(self.rollup(Table.EDGE_DAYS, days))
+
+    def expire(self, now_s: float) -> list[retention.Expiry]:
+        """Drops what is too old, or beyond the size cap. A day is rolled up before its minutes go."""
+        self._fingerprints.write()
+        self.roll_up()
+        return retention.expire(self, now_s)
+
+    def has_expired(self, day: int) -> bool:
+        """Whether the day's minutes are gone while its roll-ups stay. What was stored of it can no longer be told."""
+        return day in self.manifest.days.expired

@@ -1,0 +1,170 @@
+"""Immutable Parquet files by table and day, and the manifest that says which of them count.
+
+    history.append(Table.CONTACTS, day, contacts)   # the file is durable, and this process reads it
+    with state.transaction():
+        history.commit()                            # it counts, together with input positions and findings
+    history.after_commit()                          # the files that it replaced are deleted
+
+Days count from 1970. A *part* names what is replaced together. Any thread may read and write, but only the state's
+own may commit. A failure is a `StateError` and changes nothing, so the call can be made again.
+"""
+
+import logging
+import secrets
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from flowwarden.history.files import Entry, Files, LostFileError, Selection
+from flowwarden.history.folders import folder_at
+from flowwarden.history.manifest import Manifest
+from flowwarden.history.tables import HistorySettings, Table, date_of
+from flowwarden.state.database import State, StateError
+
+_OWNER_BYTES = 4
+_log = logging.getLogger("flowwarden")
+
+
+class Store:
+    def __init__(self, state: State, settings: HistorySettings | None = None, is_writer: bool = True) -> None:
+        """A writer must hold the state's "watch" lock. Readers need none."""
+        self._state, self._is_writer = state, is_writer
+        self.settings = settings or HistorySettings()
+        self.manifest = Manifest(state)
+        # The files that were found missing or damaged, and dropped.
+        self.lost: list[Entry] = []
+        self._audits: list[tuple[float, str, str, str]] = []
+        self._stored_audits = 0
+        known = state.note("history", {"path": "", "owner": secrets.token_hex(_OWNER_BYTES)})
+        path = known["path"] if self.settings.path is None or not is_writer else _absolute(self.settings.path)
+        self.files = Files(folder_at(path or str(state.folder / "history")), known["owner"])
+        if is_writer:
+            self._tidy(path)
+
+    def _tidy(self, path: str) -> None:
+        present, entries = self.files.folder.names(), self.manifest.every_entry()
+        if path and entries and not any(entry.name in present for entry in entries):
+            raise StateError(
+                f"{path}: holds none of this state's history; move its files there, "
+                'or set [history] path = "" to use the state folder'
+            )
+        if (note := {"path": path, "owner": self.files.owner}) != self._state.note("history"):
+            self._state.set_note("history", note)
+        self.files.discard(filter(self.files.owns, present - {entry.name for entry in entries}))
+        for entry in entries:
+            if entry.name not in present:
+                self._drop(entry)
+
+    def append(self, table: Table, day: int, frame: pl.DataFrame, part: str = "") -> None:
+        self.enter(table, day, self.files.write(table, day, [frame], part), part)
+
+    def replace(self, table: Table, day: int, frames: Iterable[pl.DataFrame], part: str = "") -> None:
+        """Give the frames in the order of their buckets. With none, the part is removed."""
+        self.enter(table, day, self.files.write(table, day, frames, part), part, replaces=True)
+
+    def enter(self, table: Table, day: int, written: Sequence[Entry], part: str = "", replaces: bool = False) -> None:
+        """Makes files count that `files` wrote, in this process or another."""
+        with self.manifest.lock:
+            replaced = self.manifest.entries(table, day, part) if replaces else []
+            self.manifest.change(written, replaced)
+            if table == Table.CONTACTS and (written or replaced):
+                self.manifest.mark(stale=self.manifest.days.stale | {day})
+
+    def read(
+        self,
+        table: Table,
+        day: int,
+        buckets: Sequence[int] | None = None,
+        part: str | None = None,
+        sources: pl.Series | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> list[pl.DataFrame]:
+        """A frame for each file that has such rows. `sources` are values of `src_ip`, in a table with their buckets."""
+        selection = Selection(buckets, columns=columns)
+        if sources is not None:
+            selection = selection.of_sources(sources)
+        while True:
+            try:
+                return self.files.read(self.entries(table, day, part), selection)
+            except LostFileError as error:
+                self.lose(error.entry)
+
+    def lose(self, entry: Entry) -> None:
+        """Drops a file that could not be read, unless it had been replaced meanwhile."""
+        if not self._is_writer:
+            with State(self._state.folder) as state:
+                self.manifest.reload(state, without=self.lost)
+        self._drop(entry)
+
+    def _drop(self, entry: Entry) -> None:
+        with self.manifest.lock:
+            if not self.manifest.holds(entry):
+                return
+            self.manifest.change(removed=[entry])
+            self.lost.append(entry)
+        loss = f"{entry.rows:,} rows of its {entry.table} of {date_of(entry.day)} are lost"
+        _log.info(f"A file of the history is missing or damaged: {loss}. Findings and verdicts are kept.")
+        self.audit("dropped", "a damaged file of the history", f"{loss} ({entry.name})")
+
+    def entries(self, table: Table, day: int, part: str | None = None) -> list[Entry]:
+        return self.manifest.entries(table, day, part)
+
+    def days(self, table: Table) -> list[int]:
+        """Those with rows, the earliest first."""
+        return self.manifest.days_of(table)
+
+    def parts(self, table: Table, day: int) -> list[str]:
+        return sorted({entry.part for entry in self.entries(table, day)})
+
+    def row_counts(self, table: Table, day: int, part: str | None = None) -> Counter[int]:
+        """By bucket. No file is opened."""
+        return row_counts(self.entries(table, day, part))
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(entry.size_bytes for entry in self.manifest.every_entry())
+
+    def audit(self, action: str, subject: str, detail: str) -> None:
+        """It reaches the audit log with the next commit."""
+        self._audits.append((time.time(), action, subject, detail))
+
+    def commit(self) -> None:
+        """Inside the state's transaction."""
+        self.manifest.store(self._state)
+        audits = self._audits[:]
+        for time_s, action, subject, detail in audits:
+            self._state.audit(time_s, "history", action, subject, detail)
+        self._stored_audits = len(audits)
+
+    def after_commit(self) -> None:
+        """Only if that transaction succeeded."""
+        del self._audits[: self._stored_audits]
+        self._stored_audits = 0
+        self.files.discard(entry.name for entry in self.manifest.mark_committed())
+
+
+def _absolute(path: str) -> str:
+    return path if not path or path.startswith("s3://") else str(Path(path).expanduser().absolute())
+
+
+def row_counts(entries: Iterable[Entry]) -> Counter[int]:
+    counts: Counter[int] = Counter()
+    for entry in entries:
+        counts.update(entry.row_counts)
+    return counts
+
+
+def bucket_ranges(counts: Counter[int], max_rows: int) -> list[range]:
+    """Ranges that cover the buckets with rows, in order. One has more than `max_rows` only if a single bucket has."""
+    ranges: list[range] = []
+    rows = 0
+    for bucket, count in sorted(counts.items()):
+        if ranges and rows + count <= max_rows:
+            ranges[-1], rows = range(ranges[-1].start, bucket + 1), rows + count
+        else:
+            ranges.append(range(bucket, bucket + 1))
+            rows = count
+    return ranges
