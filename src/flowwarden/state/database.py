@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -18,6 +18,8 @@ FORMAT_VERSION = 2
 FILE_NAME = "state.db"
 _BUSY_WAIT_S = 30
 _KEPT_LOG_BYTES, _MAPPED_BYTES = 2**26, 2**30
+# Many findings at once touch most pages of their indexes.
+_CACHE_KIB = 2**15
 
 
 class StateError(FlowwardenError):
@@ -26,6 +28,10 @@ class StateError(FlowwardenError):
 
 def _script(name: str, version: int) -> str:
     return f"BEGIN IMMEDIATE; {(files(__package__) / name).read_text()} PRAGMA user_version = {version}; COMMIT;"
+
+
+def _insertion(table: str, columns: Collection[str]) -> str:
+    return f"INSERT OR REPLACE INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
 
 
 class State:
@@ -46,6 +52,7 @@ class State:
             self._connection = sqlite3.connect(path, _BUSY_WAIT_S, isolation_level=None, check_same_thread=False)
             self._connection.row_factory = sqlite3.Row
             self._connection.execute(f"PRAGMA journal_size_limit = {_KEPT_LOG_BYTES}")
+            self._connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
             self._connection.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES if mapped else 0}")
         if (version := self.value("PRAGMA user_version")) > FORMAT_VERSION:
             raise FlowwardenError(f"{path}: a state of format {version}; upgrade flowwarden to read it")
@@ -102,10 +109,14 @@ class State:
 
     def insert(self, table: str, **values: Any) -> int:
         """A row with the same primary key is replaced."""
-        marks = ", ".join("?" * len(values))
-        statement = f"INSERT OR REPLACE INTO {table} ({', '.join(values)}) VALUES ({marks})"
         with self._errors():
-            return self._connection.execute(statement, tuple(values.values())).lastrowid or 0
+            return self._connection.execute(_insertion(table, values), tuple(values.values())).lastrowid or 0
+
+    def insert_many(self, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        """They all have the same columns, in the same order."""
+        if rows:
+            with self._errors():
+                self._connection.executemany(_insertion(table, rows[0]), (tuple(row.values()) for row in rows))
 
     def change(self, statement: str, *values: Any) -> int:
         """How many rows it changed."""

@@ -8,8 +8,12 @@ from flowwarden.model.finding import Finding, Severity, moment_of, time_us_of
 from flowwarden.state.database import State
 from flowwarden.triage.ranking import campaign_of, weight_of
 
+# Neither part of a larger finding, nor cleared by later records.
+STANDING = "superseded_by IS NULL AND withdrawn_s IS NULL"
+# What lists show unless asked otherwise.
+CURRENT = f"{STANDING} AND NOT suppressed"
 SEVERITIES = list(Severity)
-_PLAIN_FIELDS = ("key", "kind", "source", "target", "port", "flows", "summary")
+_PLAIN_FIELDS = ("key", "kind", "scope", "source", "target", "port", "flows", "summary")
 
 
 def as_columns(finding: Finding) -> dict[str, Any]:

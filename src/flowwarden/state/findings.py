@@ -2,21 +2,21 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime
 from typing import Any
 
-from flowwarden.model.finding import Finding, moment_of, time_us_of
+from flowwarden.model.contact import DAY_US
+from flowwarden.model.finding import Finding, moment_of
 from flowwarden.state import verdicts
 from flowwarden.state.database import State
-from flowwarden.state.finding_rows import SEVERITIES, as_columns, as_finding
+from flowwarden.state.finding_matches import Match, matched
+from flowwarden.state.finding_rows import CURRENT, SEVERITIES, STANDING, as_columns, as_finding
 from flowwarden.state.suppressions import in_force
-from flowwarden.triage.ranking import campaign_of
 
-# What lists show unless asked otherwise.
-CURRENT = "superseded_by IS NULL AND NOT suppressed"
 WORST_FIRST = "level DESC, weight DESC, id"
+_LISTED = "(SELECT value FROM json_each(?))"
 
 
 @dataclass(frozen=True)
@@ -32,96 +32,146 @@ class Alert:
         return self.stored_s == self.updated_s
 
 
-def store_findings(state: State, findings: Iterable[Finding], now_s: float, may_lower: bool = True) -> list[Alert]:
-    """Without `may_lower`, severities only rise: the judge did not see everything that could have raised them."""
-    changed, kept = [], {}
+@dataclass(frozen=True)
+class Judged:
+    """These UTC days, counted from 1970, were judged in full for these kinds."""
+
+    days: Collection[int]
+    kinds: Collection[str]
+
+
+def store_findings(
+    state: State, findings: Iterable[Finding], now_s: float, may_lower: bool = True, judged: Judged | None = None
+) -> list[Alert]:
+    """Without `may_lower`, severities only rise: the judge did not see everything that could have raised them.
+
+    With `judged`, the stored findings that lie wholly within it and are not among these are withdrawn.
+    """
     with state.transaction():
-        rules = in_force(state, now_s)
-        was_empty = state.value("SELECT 1 FROM findings LIMIT 1") is None
-        for finding in findings:
-            stored = None if was_empty else _same_incident(state, finding)
-            if stored is not None:
-                finding = _continued(stored, finding, may_lower)
-            kept[finding.id] = finding
-            if stored is None or _differs(stored, finding):
-                changed.append(_store(state, finding, stored, rules.hides(finding), now_s))
-        if not was_empty:
-            for finding in kept.values():
-                _supersede_parts(state, finding, kept)
-        alerts = [alert for alert in changed if _mark_sent(state, alert.finding)]
-        named = {key for key in {campaign_of(alert.finding) for alert in changed} if _name_campaign(state, key)}
-    for alert in alerts:
-        alert.finding.campaign = key if (key := campaign_of(alert.finding)) in named else None
-    return alerts
+        matches = matched(state, list(findings))
+        revised = [(match, finding) for match in matches if (finding := _revised(match, may_lower))]
+        changed, campaigns = _store(state, revised, now_s)
+        kept = {match.id for match in matches}
+        for match in matches:
+            _supersede_parts(state, match, kept)
+        if judged:
+            _withdraw_others(state, judged, kept, now_s)
+        unsent = _mark_sent(state, [alert.finding.id for alert in changed])
+        named = {key for key in set(campaigns) if _name_campaign(state, key)}
+    for alert, key in zip(changed, campaigns, strict=True):
+        alert.finding.campaign = key if key in named else None
+    return [alert for alert in changed if alert.finding.id in unsent]
 
 
-def _store(state: State, finding: Finding, stored: sqlite3.Row | None, is_hidden: bool, now_s: float) -> Alert:
-    columns = as_columns(finding) | {"suppressed": is_hidden}
-    state.insert("evidence", id=finding.id, document=json.dumps(finding.evidence))
+def _revised(match: Match, may_lower: bool) -> Finding | None:
+    """The finding as it is to be stored, or None if the stored one stays as it is."""
+    finding, stored = match.finding, match.stored
     if stored is None:
-        state.insert("findings", id=finding.id, stored_s=now_s, updated_s=now_s, **columns)
-        return Alert(finding, now_s, now_s)
+        return finding
+    level, flows, first_us = finding.severity.level, finding.flows, match.first_us
+    # The history may lack the beginning of a migrated finding, so a judge that sees less of it only adds its end.
+    if stored["is_migrated"] and flows < stored["flows"]:
+        if first_us is None or (match.last_us or 0) <= stored["last_us"]:
+            return None
+        may_lower, flows, first_us = False, stored["flows"], min(first_us, stored["first_us"])
+    if not may_lower:
+        level = max(level, stored["level"])
+    now = {
+        "scope": finding.scope,
+        "source": finding.source,
+        "target": finding.target,
+        "port": finding.port,
+        "level": level,
+        "flows": flows,
+        "first_us": first_us,
+        "last_us": match.last_us,
+        "summary": finding.summary,
+        "superseded_by": None,
+        "withdrawn_s": None,
+    }
+    if all(stored[name] == value for name, value in now.items()):
+        return None
+    return replace(finding, id=stored["id"], severity=SEVERITIES[level], flows=flows, first_seen=moment_of(first_us))
+
+
+def _store(state: State, revised: list[tuple[Match, Finding]], now_s: float) -> tuple[list[Alert], list[str]]:
+    """Returns what an alert of each would say, and the key of its campaign."""
+    rules = in_force(state, now_s)
+    rows = [as_columns(finding) | {"suppressed": rules.hides(finding)} for _, finding in revised]
+    _name_evident_campaigns(rows)
+    alerts, new_rows = [], []
+    for (match, finding), columns in zip(revised, rows, strict=True):
+        if match.stored:
+            alerts.append(_update(state, finding, columns, now_s))
+        else:
+            alerts.append(Alert(finding, now_s, now_s))
+            new_rows.append(columns | {"id": finding.id, "stored_s": now_s, "updated_s": now_s})
+    state.insert_many("findings", new_rows)
+    state.insert_many("evidence", [{"id": one.id, "document": json.dumps(one.evidence)} for _, one in revised])
+    return alerts, [columns["campaign_key"] for columns in rows]
+
+
+def _name_evident_campaigns(rows: list[dict[str, Any]]) -> None:
+    """Before they are stored, since changing many rows afterwards would take as long again."""
+    sources: defaultdict[str, set[str | None]] = defaultdict(set)
+    for columns in rows:
+        sources[columns["campaign_key"]].add(columns["source"])
+    for columns in rows:
+        if len(sources[columns["campaign_key"]]) > 1:
+            columns["campaign"] = columns["campaign_key"]
+
+
+def _update(state: State, finding: Finding, columns: dict[str, Any], now_s: float) -> Alert:
+    (before,) = state.rows("SELECT * FROM findings WHERE id = ?", finding.id)
     # Security Hub ignores an update unless it is strictly later.
-    updated_s = max(now_s, stored["updated_s"] + 0.001)
+    updated_s = max(now_s, before["updated_s"] + 0.001)
     state.update("findings", finding.id, updated_s=updated_s, superseded_by=None, **columns)
-    if verdicts.reopen_if_worse(state, stored, finding, now_s):
+    if before["withdrawn_s"] is not None:
+        verdicts.reinstate(state, finding.id, now_s)
+    if verdicts.reopen_if_worse(state, before, finding, now_s):
         state.update("findings", finding.id, sent_level=None)
-    return Alert(finding, stored["stored_s"], updated_s)
+    return Alert(finding, before["stored_s"], updated_s)
 
 
-def _mark_sent(state: State, finding: Finding) -> bool:
-    """True if it is shown, and has not been told of at this severity."""
-    unsent = "NOT suppressed AND verdict IS NOT 'dismissed' AND (sent_level IS NULL OR sent_level < level)"
-    return bool(state.change(f"UPDATE findings SET sent_level = level WHERE id = ? AND {unsent}", finding.id))
+def _mark_sent(state: State, ids: list[str]) -> set[str]:
+    """Returns those that are shown, and have not been told of at their severity."""
+    is_unsent = "NOT suppressed AND verdict IS NOT 'dismissed' AND (sent_level IS NULL OR sent_level < level)"
+    unsent = [
+        one for (one,) in state.rows(f"SELECT id FROM findings WHERE id IN {_LISTED} AND {is_unsent}", json.dumps(ids))
+    ]
+    state.rows(f"UPDATE findings SET sent_level = level WHERE id IN {_LISTED}", json.dumps(unsent))
+    return set(unsent)
 
 
-def _same_incident(state: State, finding: Finding) -> sqlite3.Row | None:
-    rows = state.rows(
-        "SELECT * FROM findings WHERE id = ? OR key = ? AND first_us <= ? AND last_us >= ? "
-        "ORDER BY superseded_by IS NOT NULL, stored_s, rowid",
-        finding.id,
-        finding.key,
-        time_us_of(finding.last_seen),
-        time_us_of(finding.first_seen),
-    )
-    return rows[0] if rows else None
-
-
-def _continued(stored: sqlite3.Row, finding: Finding, may_lower: bool) -> Finding:
-    """The judge may have forgotten how the incident began."""
-    is_whole = finding.flows >= stored["flows"]
-    if not is_whole and time_us_of(finding.last_seen) == stored["last_us"]:
-        return replace(as_finding(stored, {}), key=finding.key)
-    severity = finding.severity if is_whole and may_lower else SEVERITIES[max(finding.severity.level, stored["level"])]
-    times: list[datetime] = [time for time in (finding.first_seen, moment_of(stored["first_us"])) if time]
-    first_seen = finding.first_seen if is_whole else min(times, default=None)
-    flows = max(finding.flows, stored["flows"])
-    return replace(finding, id=stored["id"], severity=severity, first_seen=first_seen, flows=flows)
-
-
-def _differs(stored: sqlite3.Row, finding: Finding) -> bool:
-    now = finding.severity.level, finding.flows, time_us_of(finding.last_seen), finding.summary, None
-    is_older = (time_us_of(finding.last_seen) or 0) < (stored["last_us"] or 0) and finding.flows <= stored["flows"]
-    before = tuple(stored[name] for name in ("level", "flows", "last_us", "summary", "superseded_by"))
-    return bool(finding.evidence) and now != before and not is_older
-
-
-def _supersede_parts(state: State, whole: Finding, kept: dict[str, Finding]) -> None:
+def _supersede_parts(state: State, whole: Match, kept: set[str]) -> None:
     """Late records can join two incidents, and a sweep of one port can grow into a sweep of many."""
-    is_broad = whole.kind == "host_sweep" and whole.port is None
-    parts = state.rows(
-        "SELECT id FROM findings WHERE (key = ? OR source = ?) AND kind = ? AND +first_us >= ? AND +last_us <= ? "
-        "AND +superseded_by IS NULL",
-        whole.key,
-        whole.source if is_broad else None,
-        whole.kind,
-        time_us_of(whole.first_seen),
-        time_us_of(whole.last_seen),
+    candidates: list[sqlite3.Row] = whole.candidates
+    if whole.finding.kind == "host_sweep" and whole.finding.port is None:
+        sweeps = "SELECT * FROM findings WHERE (key = ? OR source = ?) AND kind = 'host_sweep'"
+        candidates = state.rows(sweeps, whole.finding.key, whole.finding.source)
+    for part in candidates:
+        if part["id"] not in kept and part["superseded_by"] is None and whole.covers(part):
+            joining = "UPDATE findings SET superseded_by = ? WHERE id = ?2 OR superseded_by = ?2"
+            state.rows(joining, whole.id, part["id"])
+            verdicts.inherit(state, whole.id, part["id"])
+
+
+def _withdraw_others(state: State, judged: Judged, kept: set[str], now_s: float) -> None:
+    within = (
+        "SELECT id FROM findings INDEXED BY findings_by_time WHERE last_us >= ?1 AND last_us < ?2 AND first_us >= ?1 "
+        f"AND {STANDING} AND NOT is_migrated AND kind IN {_LISTED}"
     )
-    for (part,) in parts:
-        if part not in kept:
-            state.rows("UPDATE findings SET superseded_by = ? WHERE id = ?2 OR superseded_by = ?2", whole.id, part)
-            verdicts.inherit(state, whole, part)
+    for days in _stretches(judged.days):
+        for (one,) in state.rows(within, days.start * DAY_US, days.stop * DAY_US, json.dumps(list(judged.kinds))):
+            if one not in kept:
+                verdicts.withdraw(state, one, now_s)
+
+
+def _stretches(days: Collection[int]) -> Iterator[range]:
+    """The runs of days without a gap."""
+    known = set(days)
+    firsts, lasts = (sorted(day for day in known if day + step not in known) for step in (-1, 1))
+    return (range(first, last + 1) for first, last in zip(firsts, lasts, strict=True))
 
 
 def _name_campaign(state: State, key: str) -> bool:

@@ -10,7 +10,7 @@ from flowwarden.model.ingest_stats import DROPPED
 from flowwarden.model.wording import duration
 from flowwarden.state import outbox
 from flowwarden.state.database import State
-from flowwarden.state.findings import CURRENT
+from flowwarden.state.finding_rows import CURRENT, STANDING
 
 SILENT_AFTER_S = 60
 _LEAST_FREE_BYTES = 2**22
@@ -90,7 +90,7 @@ def health(state: State, now_s: float, sensor: dict[str, Any] | None = None) -> 
         "dropped_packets": counts.get("skipped", {}).get(DROPPED, 0),
         **{name: counts.get(name, {}) for name in ("skipped", "bad_rows")},
         **{name: sensor.get(name, []) for name in ("unreadable", "lacking")},
-        "suppressed": state.value("SELECT count(*) FROM findings WHERE suppressed AND superseded_by IS NULL"),
+        "suppressed": state.value(f"SELECT count(*) FROM findings WHERE suppressed AND {STANDING}"),
         "findings": {severity.value: levels.get(severity.level, 0) for severity in Severity},
         "blocks": blocks,
         "outbox": {name: entry["waiting"] for name, entry in outbox.backlog(state).items()},

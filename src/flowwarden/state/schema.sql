@@ -28,17 +28,20 @@ CREATE TABLE findings (
     updated_s REAL NOT NULL,
     verdict_level INTEGER, -- as it was when the verdict was given
     verdict_flows_per_minute REAL, -- likewise
-    sent_level INTEGER -- the highest at which it raised an alert
+    sent_level INTEGER, -- the highest at which it raised an alert
+    scope TEXT, -- the VPC, account or project of its private addresses
+    withdrawn_s REAL, -- when a later judgement no longer found it
+    is_migrated INTEGER NOT NULL DEFAULT 0 -- from format 1, so the history may lack its contacts
 );
 CREATE INDEX findings_by_key ON findings (key);
 CREATE INDEX findings_by_source ON findings (source);
 CREATE INDEX findings_by_target ON findings (target);
 CREATE INDEX findings_by_campaign ON findings (campaign_key, campaign);
 CREATE INDEX findings_by_time ON findings (last_us);
-CREATE INDEX findings_by_start ON findings (first_us, level, verdict, suppressed, superseded_by);
-CREATE INDEX findings_by_host ON findings (local_host, level, kind, verdict, suppressed, superseded_by);
-CREATE INDEX findings_by_group ON findings (campaign, level, weight, kind, last_us, flows, verdict, suppressed, superseded_by);
-CREATE INDEX findings_by_rank ON findings (level DESC, weight DESC, flows, direction, kind, verdict, suppressed, superseded_by);
+CREATE INDEX findings_by_start ON findings (first_us, level, verdict, suppressed, superseded_by, withdrawn_s);
+CREATE INDEX findings_by_host ON findings (local_host, level, kind, verdict, suppressed, superseded_by, withdrawn_s);
+CREATE INDEX findings_by_group ON findings (campaign, level, weight, kind, last_us, flows, verdict, suppressed, superseded_by, withdrawn_s);
+CREATE INDEX findings_by_rank ON findings (level DESC, weight DESC, flows, direction, kind, verdict, suppressed, superseded_by, withdrawn_s);
 CREATE INDEX findings_by_whole ON findings (superseded_by) WHERE superseded_by IS NOT NULL;
 
 -- Apart, so that lists need not read it.

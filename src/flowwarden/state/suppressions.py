@@ -6,7 +6,7 @@ from typing import Any
 
 from flowwarden.model.finding import Finding, Severity
 from flowwarden.state.database import State
-from flowwarden.state.finding_rows import as_finding
+from flowwarden.state.finding_rows import CURRENT, as_finding
 from flowwarden.triage.suppression import ExactSuppression, Suppression, Suppressions
 
 _PLAIN_FIELDS = ("kind", "source", "target", "port", "reason")
@@ -30,7 +30,7 @@ def in_force(state: State, now_s: float) -> Suppressions:
 
 def would_hide(state: State, rule: ExactSuppression) -> list[str]:
     """The findings that are shown now, and that this rule would hide."""
-    condition = "NOT suppressed AND kind = ? AND source IS ? AND target IS ? AND superseded_by IS NULL"
+    condition = f"{CURRENT} AND kind = ? AND source IS ? AND target IS ?"
     shown = _findings(state, condition, rule.kind, rule.source, rule.target)
     return [finding.id for finding in shown if rule.hides(finding)]
 

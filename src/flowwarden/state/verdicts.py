@@ -49,9 +49,21 @@ def reopen_if_worse(state: State, before: sqlite3.Row, finding: Finding, now_s: 
     return True
 
 
-def inherit(state: State, whole: Finding, part_id: str) -> None:
+def withdraw(state: State, finding_id: str, now_s: float) -> None:
+    """It keeps its verdict and its comments."""
+    state.update("findings", finding_id, withdrawn_s=now_s)
+    _record(state, finding_id, "withdrawn", "Later records have cleared it.", _AUTOMATIC, now_s)
+
+
+def reinstate(state: State, finding_id: str, now_s: float) -> None:
+    state.update("findings", finding_id, withdrawn_s=None)
+    _record(state, finding_id, "reinstated", "It has been found again.", _AUTOMATIC, now_s)
+
+
+def inherit(state: State, whole_id: str, part_id: str) -> None:
     """When findings are joined, a confirmation outranks a dismissal, which holds only if the whole is no worse."""
-    ours, theirs = _row(state, whole.id), _row(state, part_id)
+    ours, theirs = _row(state, whole_id), _row(state, part_id)
+    whole = as_finding(ours, {})
     if theirs["verdict"] == Action.CONFIRM:
         is_taken = ours["verdict"] != Action.CONFIRM
     else:
@@ -91,6 +103,6 @@ def _row(state: State, finding_id: str) -> sqlite3.Row:
     return state.rows("SELECT * FROM findings WHERE id = ?", finding_id)[0]
 
 
-def _record(state: State, finding_id: str, action: Action, comment: str, actor: str, now_s: float) -> None:
+def _record(state: State, finding_id: str, action: str, comment: str, actor: str, now_s: float) -> None:
     state.insert("reviews", finding_id=finding_id, time_s=now_s, actor=actor, action=action, comment=comment)
     state.audit(now_s, actor, action, f"finding {finding_id}", comment)

@@ -3,6 +3,18 @@
 ALTER TABLE findings ADD COLUMN verdict_level INTEGER;
 ALTER TABLE findings ADD COLUMN verdict_flows_per_minute REAL;
 ALTER TABLE findings ADD COLUMN sent_level INTEGER;
+ALTER TABLE findings ADD COLUMN scope TEXT;
+ALTER TABLE findings ADD COLUMN withdrawn_s REAL;
+ALTER TABLE findings ADD COLUMN is_migrated INTEGER NOT NULL DEFAULT 0;
+UPDATE findings SET is_migrated = 1;
+DROP INDEX findings_by_start;
+CREATE INDEX findings_by_start ON findings (first_us, level, verdict, suppressed, superseded_by, withdrawn_s);
+DROP INDEX findings_by_host;
+CREATE INDEX findings_by_host ON findings (local_host, level, kind, verdict, suppressed, superseded_by, withdrawn_s);
+DROP INDEX findings_by_group;
+CREATE INDEX findings_by_group ON findings (campaign, level, weight, kind, last_us, flows, verdict, suppressed, superseded_by, withdrawn_s);
+DROP INDEX findings_by_rank;
+CREATE INDEX findings_by_rank ON findings (level DESC, weight DESC, flows, direction, kind, verdict, suppressed, superseded_by, withdrawn_s);
 CREATE INDEX findings_by_whole ON findings (superseded_by) WHERE superseded_by IS NOT NULL;
 UPDATE findings SET verdict_level = level,
     verdict_flows_per_minute = max(flows, 1) / max(coalesce(last_us - first_us, 0) / 60e6, 1.0)
