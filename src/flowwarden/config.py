@@ -10,6 +10,7 @@ from flowwarden.detection.detector import Detector
 from flowwarden.detection.registry import DETECTORS
 from flowwarden.errors import FlowwardenError
 from flowwarden.files import read_text
+from flowwarden.history.tables import HistorySettings
 from flowwarden.inputs.format import ReadOptions
 from flowwarden.outputs.destinations.destination import Destination
 from flowwarden.outputs.destinations.registry import DESTINATIONS
@@ -64,6 +65,7 @@ class Config:
     input: ReadOptions = field(default_factory=ReadOptions)
     detectors: Detectors = field(default_factory=Detectors)
     suppress: list[Suppression] = field(default_factory=list)
+    history: HistorySettings = field(default_factory=HistorySettings)
     watch: Watching = field(default_factory=Watching)
     response: Response = field(default_factory=Response)
     outputs: Outputs = field(default_factory=Outputs)
@@ -86,7 +88,7 @@ class Config:
 
     def enabled_detectors(self) -> list[Detector]:
         every = [getattr(self.detectors, entry.name) for entry in fields(self.detectors)]
-        return [detector for detector in every if detector.enabled]
+        return [detector for detector in every if detector.is_active]
 
 
 def load_config(path: str | os.PathLike[str] | Config | None) -> Config:

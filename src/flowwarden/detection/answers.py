@@ -1,37 +1,41 @@
 """What a scan found open. Where a scanner finds a service it often talks to it, and that contact is no probe."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import Literal
 
 import polars as pl
 
-from flowwarden.detection.contacts import failed
-from flowwarden.detection.incidents import INCIDENT
+from flowwarden.detection.view import View
+from flowwarden.model.contact import MINUTE_US, failed
 
 # It may do so only after its last probe.
 _FOLLOW_UP_MINUTES = 5
 
 
-@dataclass(frozen=True)
-class Answers:
-    # The ports or addresses that answered, in order.
-    values: list[int] = field(default_factory=list)
-    handshakes: int = 0
+def with_answers(signals: pl.DataFrame, view: View, probed: Literal["targets", "ports"]) -> pl.DataFrame:
+    """Adds what the source's probed targets or ports answered while it lasted: `open_ports` or `answering_hosts`.
 
-
-def answers_to(probes: pl.DataFrame, contacts: pl.DataFrame, shared: Sequence[str], varied: str) -> dict[int, Answers]:
-    """By incident: the `varied` column of the contacts that were answered while it lasted, and have its `shared` ones."""
-    minute = pl.col("minute")
-    spans = probes.group_by(INCIDENT).agg(begin=minute.min(), end=minute.max() + _FOLLOW_UP_MINUTES)
-    aims = probes.select(INCIDENT, *shared).unique().join(spans, on=INCIDENT)
-    was_answered = pl.col("connections") > failed + pl.col("unknown")
-    found = (
-        contacts.lazy()
-        .filter(was_answered)
-        .select("minute", "handshakes", varied, *shared)
-        .join(aims.lazy(), on=shared)
-        .filter(minute.is_between("begin", "end"))
-        .group_by(INCIDENT)
-        .agg(pl.col(varied).unique().sort(), pl.sum("handshakes"))
+    `handshakes` become those of the answered contacts.
+    """
+    if signals.is_empty():
+        return signals
+    shared, varied, name = {"targets": ("dst_ip", "dst_port", "open_ports"), "ports": ("dst_port", "dst_ip", "answering_hosts")}[probed]
+    spans = signals.with_row_index("signal").select(
+        "signal",
+        "src_host",
+        pl.col(probed).alias(shared),
+        probed_protocol="protocol" if probed == "ports" else None,
+        begin=pl.col("first_us") // MINUTE_US,
+        end=pl.col("last_us") // MINUTE_US + _FOLLOW_UP_MINUTES,
     )
-    return {incident: Answers(values, handshakes) for incident, values, handshakes in found.collect().iter_rows()}
+    answered = view.contacts.select("src_host", "dst_host", "dst_port", "protocol", "minute", "handshakes").filter(
+        view.array(pl.col("connections") > failed + pl.col("unknown")) & view.is_among(signals["src_host"])
+    )
+    found = (
+        answered.with_columns(dst_ip=view.hosts.listed["ip"].gather(answered["dst_host"]))
+        .join(spans.explode(shared), on=["src_host", shared])
+        .filter(pl.col("minute").is_between("begin", "end"), (pl.col("protocol") == pl.col("probed_protocol")).fill_null(True))
+        .group_by("signal")
+        .agg(pl.col(varied).unique().sort().alias(name), pl.sum("handshakes").cast(pl.Int64))
+    )
+    every = spans.select("signal").join(found, on="signal", how="left", maintain_order="left")
+    return signals.with_columns(every[name], every["handshakes"].fill_null(0))

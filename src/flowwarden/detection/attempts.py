@@ -1,41 +1,51 @@
 """Contacts with services that take logins, weighed as attempts: which failed, which got in, and which are a job's."""
 
+import numpy as np
 import polars as pl
 
 from flowwarden.context.services import ACCOUNT_SERVICES, LOGIN_SERVICES, ports_of
-from flowwarden.detection.contacts import SECONDS, failed, first_us
-from flowwarden.detection.incidents import INCIDENT, numbered
-from flowwarden.detection.timing import at_log_window, start_seconds
+from flowwarden.detection.episodes import Episodes
+from flowwarden.detection.timing import Gaps, at_log_window, gaps_of, has_whole_seconds, median
+from flowwarden.detection.view import By, View
+from flowwarden.kernels import Array, kernel
+from flowwarden.model.contact import failed
 from flowwarden.model.flow import TCP
 from flowwarden.model.outcome import FIRST_UNPRIVILEGED_PORT
-from flowwarden.tables.keys import hash_of
 
-SERVICE = ["src_ip", "dst_ip", "dst_port"]
 # ssh-keyscan opens a connection for each type of host key, all at once. That is one visit.
 _VISIT_SESSIONS, _VISIT_SECONDS = 6, 2
 # Cron and monitors keep to whole minutes, while a guesser's pace drifts with the server's delays.
-_SCHEDULE_STEP_S, _SCHEDULE_SLACK_S, _SCHEDULE_SLACK_SHARE, _ON_SCHEDULE_SHARE, _FEWEST_GAPS = 60, 1, 0.002, 0.9, 5
+_SCHEDULE_STEP_S, _SCHEDULE_SLACK_S, _SCHEDULE_SLACK_SHARE, _ON_SCHEDULE_SHARE, _MIN_GAPS = 60, 1, 0.002, 0.9, 5
 _LARGEST_REFUSAL_BYTES = 7500
 
 _port, _is_tcp = pl.col("dst_port"), pl.col("protocol") == TCP
-is_login = _is_tcp & (_port.is_in(list(LOGIN_SERVICES)) | pl.col("is_ssh"))
-takes_accounts = _is_tcp & _port.is_in(list(ACCOUNT_SERVICES)) & ~is_login
-_is_visit = (pl.col("connections") <= _VISIT_SESSIONS) & (pl.col(SECONDS).bitwise_count_ones() <= _VISIT_SECONDS)
+_second_count = pl.col("seconds").bitwise_count_ones()
+_is_visit = (pl.col("connections") <= _VISIT_SESSIONS) & (_second_count <= _VISIT_SECONDS)
+_IS_LOGIN_PORT, _IS_ACCOUNT_PORT = (np.isin(np.arange(2**16), [*ports]) for ports in (LOGIN_SERVICES, ACCOUNT_SERVICES))
+
+
+def with_login_services(contacts: pl.DataFrame) -> pl.DataFrame:
+    """Sets `is_login` where people log in, and `takes_accounts` where programs do."""
+    ports = contacts["dst_port"].to_numpy()
+    is_login = _is_tcp & (pl.lit(pl.Series(_IS_LOGIN_PORT.take(ports))) | pl.col("is_ssh"))
+    takes_accounts = _is_tcp & pl.lit(pl.Series(_IS_ACCOUNT_PORT.take(ports))) & ~is_login
+    return contacts.with_columns(is_login=is_login, takes_accounts=takes_accounts)
 
 
 def as_visits(sessions: pl.Expr) -> pl.Expr:
-    return pl.when(_is_visit).then(sessions.clip(upper_bound=pl.col(SECONDS).bitwise_count_ones())).otherwise(sessions)
+    return pl.when(_is_visit).then(sessions.clip(upper_bound=_second_count)).otherwise(sessions)
 
 
 def as_lone_sessions(sessions: pl.Expr) -> pl.Expr:
     """None of a visit that opens several connections at once."""
-    is_burst = _is_visit & (pl.col("connections") > pl.col(SECONDS).bitwise_count_ones())
-    return pl.when(is_burst).then(0).otherwise(sessions)
+    return pl.when(_is_visit & (pl.col("connections") > _second_count)).then(0).otherwise(sessions)
 
 
 def with_logged_outcomes(rows: pl.DataFrame) -> pl.DataFrame:
     """What a sensor logged of a login overrules what the session's sizes suggest."""
     accepted = pl.col("logged_logins")
+    if not (rows["logged_logins"].max() or rows["logged_refusals"].max()):
+        return rows.with_columns(logins=pl.max_horizontal("logins", "working"))
     # The sensor infers the outcome too, so a session far larger than any refusal stays a login.
     refused = pl.when(pl.col("largest_reply_bytes") <= _LARGEST_REFUSAL_BYTES).then("logged_refusals").otherwise(0)
 
@@ -55,33 +65,37 @@ def with_logged_outcomes(rows: pl.DataFrame) -> pl.DataFrame:
 
 def with_transfers(rows: pl.DataFrame, contacts: pl.DataFrame) -> pl.DataFrame:
     """FTP's own sessions are short even when they work. A passive transfer beside one shows that it logged in."""
-    is_ftp, when = _port.is_in(ports_of("FTP")), hash_of(["src_ip", "dst_ip", "minute"])
-    if not rows.select(is_ftp.any()).item():
+    is_ftp, when = _port.is_in(ports_of("FTP")), ["src_host", "dst_host", "minute"]
+    if not rows.select((is_ftp & (pl.col("short") > 0)).any()).item():
         return rows
-    is_transfer = _is_tcp & (_port >= FIRST_UNPRIVILEGED_PORT) & ~is_login & ~takes_accounts
-    transfers = contacts.filter(is_transfer, pl.col("connections") > failed + pl.col("empty")).select(when).to_series()
-    moved = pl.when(is_ftp & when.is_in(transfers.implode())).then("short").otherwise(0)
+    is_transfer = _is_tcp & (_port >= FIRST_UNPRIVILEGED_PORT) & ~pl.col("is_login") & ~pl.col("takes_accounts")
+    transfers = contacts.lazy().filter(is_transfer, pl.col("connections") > failed + pl.col("no_payload")).select(when)
+    beside = rows.select(when).join(transfers.unique().collect().with_columns(is_beside=True), on=when, how="left", maintain_order="left")
+    moved = pl.when(is_ftp & pl.lit(beside["is_beside"])).then("short").otherwise(0)
     return rows.with_columns(logins=pl.col("logins") + moved, short=pl.col("short") - moved)
 
 
-def with_schedules(rows: pl.DataFrame) -> pl.DataFrame:
-    """Sets `is_scheduled` on the rows of a client that visits a service by the clock."""
-    visits = numbered(rows.filter(_is_visit).drop(INCIDENT), SERVICE)
-    gap, period_s = pl.col("gap"), pl.col("gap").median()
-    gaps = start_seconds(visits.select(INCIDENT, "minute", SECONDS)).with_columns(
-        gap=pl.col("second").diff().over(INCIDENT)
-    )
-    is_on_time = (gap - period_s).abs() <= (period_s * _SCHEDULE_SLACK_SHARE).clip(_SCHEDULE_SLACK_S)
-    timing = (
-        gaps.filter(gap > _VISIT_SECONDS)
-        .group_by(INCIDENT)
-        .agg(period_s=period_s, on_time_share=is_on_time.mean(), gaps=pl.len())
-        .filter(pl.col("gaps") >= _FEWEST_GAPS, pl.col("on_time_share") >= _ON_SCHEDULE_SHARE)
-    )
-    services = visits.group_by(INCIDENT).agg(
-        service=hash_of(SERVICE).first(), whole_seconds=(first_us % 10**6 == 0).all()
-    )
-    scheduled = services.join(timing, on=INCIDENT).filter(
-        pl.col("period_s").round() % _SCHEDULE_STEP_S == 0, ~at_log_window
-    )
-    return rows.with_columns(is_scheduled=_is_visit & hash_of(SERVICE).is_in(scheduled["service"].implode()))
+def scheduled_rows(view: View, among: Array) -> Array:
+    """Whether each row is of a client that visits a service by the clock."""
+    visits = Episodes.of(view, By.SERVICE, among & view.array(_is_visit), min_rows=_MIN_GAPS)
+    periods_s = np.zeros(len(visits))
+    _steady_periods(gaps_of(visits, _VISIT_SECONDS + 1), periods_s)
+    visits = visits.with_facts(period_s=periods_s).keep((periods_s > 0) & (periods_s.round() % _SCHEDULE_STEP_S == 0))
+    if len(visits):
+        visits = visits.with_facts(has_whole_seconds=has_whole_seconds(visits)).keep(~at_log_window)
+    return visits.mask()
+
+
+@kernel
+def _steady_periods(gaps: Gaps, periods_s: Array) -> None:
+    """Leaves the period of an episode that keeps to none at zero."""
+    for episode in range(len(periods_s)):
+        ordered = gaps.sorted_s[gaps.bounds[episode] : gaps.bounds[episode + 1]]
+        if len(ordered) < _MIN_GAPS:
+            continue
+        period_s, on_time = median(ordered), 0
+        for gap_s in ordered:
+            if abs(gap_s - period_s) <= max(period_s * _SCHEDULE_SLACK_SHARE, _SCHEDULE_SLACK_S):
+                on_time += 1
+        if on_time >= _ON_SCHEDULE_SHARE * len(ordered):
+            periods_s[episode] = period_s

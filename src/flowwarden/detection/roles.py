@@ -1,74 +1,65 @@
-"""Which side each host is on, and our hosts whose ordinary work looks like an attack: file sharers and mail servers."""
+"""What every rule needs to know of a contact, beyond its counts: its sides, and whether it is a probe or file sharing."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
-
+import numpy as np
 import polars as pl
 
-from flowwarden.context.services import SMTP, USUAL_PORTS
-from flowwarden.detection.census import Census, marks, take_censuses
-from flowwarden.detection.contacts import failed
-from flowwarden.detection.detector import with_probes
-from flowwarden.detection.incidents import SPAN_MINUTES
-from flowwarden.model.locality import NOT_HOSTS, LocalNetworks
+from flowwarden.context.services import USUAL_PORTS
+from flowwarden.detection.attempts import with_login_services
+from flowwarden.detection.episodes import Episodes
+from flowwarden.detection.view import By, View
+from flowwarden.kernels import Array
+from flowwarden.model.addresses import AddressSet
+from flowwarden.model.contact import DAY_MINUTES, failed, failed_or_empty, was_served
+from flowwarden.model.hosts import Hosts
+from flowwarden.model.locality import NOT_HOSTS
 from flowwarden.model.outcome import FIRST_UNPRIVILEGED_PORT
-from flowwarden.tables.keys import hash_of
-from flowwarden.tables.parts import Parts
 
 # Peers in a swarm each listen on a port of their own choosing.
-_FEWEST_SWARM_PEERS = 20
-_FEWEST_MAIL_SENDERS = 3
-_DAY_MINUTES = SPAN_MINUTES["day"]
-_source, _port = pl.col("src_ip"), pl.col("dst_port")
-_was_served = pl.col("connections") > failed + pl.col("empty")
-_may_be_to_a_peer = (
-    pl.col("src_local") & ~pl.col("dst_local") & (_port >= FIRST_UNPRIVILEGED_PORT) & ~_port.is_in(USUAL_PORTS)
-)
-# The role must not hide what the host did on other days, nor be had by sending packets that nobody answers.
-# Its days overlap by half, so that no edge cuts a swarm in two.
-_SWARMS = [
-    Census(
-        f"in_swarm_{shift}",
-        hash_of([_source, (pl.col("minute") + shift) // _DAY_MINUTES]),
-        _may_be_to_a_peer & _was_served,
+_MIN_SWARM_PEERS = 20
+# The role must not hide what the host did on other days.
+_SWARM_MARGIN_MINUTES = DAY_MINUTES // 2
+# A health check connects for ever, and a scanner once or twice.
+_MAX_CONNECTIONS_OF_A_PROBE = 3
+
+
+def sided(contacts: pl.DataFrame, hosts: Hosts, local: AddressSet) -> pl.DataFrame:
+    """The contacts between hosts, with `src_local`, `dst_local`, `is_login` and `takes_accounts`."""
+    if (is_no_host := hosts.among(NOT_HOSTS).take(contacts["dst_host"].to_numpy())).any():
+        contacts = contacts.filter(~is_no_host)
+    is_local = hosts.among(local)
+    sides = [pl.Series(f"{end}_local", is_local.take(contacts[f"{end}_host"].to_numpy())) for end in ("src", "dst")]
+    return with_login_services(contacts.hstack(sides))
+
+
+def with_roles(view: View) -> View:
+    return view.with_columns(is_probe=pl.Series(_probes(view)), is_p2p=pl.Series(_in_swarms(view)))
+
+
+def _probes(view: View) -> Array:
+    """The contacts that failed, or that found a port open and left without a word."""
+    connections = pl.col("connections")
+    is_probe = view.array((failed_or_empty + pl.col("unknown") == connections) & (connections > 0))
+    opened = Episodes.of(view, By.SERVICE, is_probe & view.array(failed == 0))
+    return is_probe & ~opened.keep(opened.total("connections") > _MAX_CONNECTIONS_OF_A_PROBE).mask()
+
+
+def _in_swarms(view: View) -> Array:
+    """Our hosts' contacts with odd ports outside, around the time that many such ports answered them."""
+    port, minute = pl.col("dst_port"), pl.col("minute").cast(pl.Int64)
+    is_p2p = np.zeros(len(view), bool)
+    rows = np.flatnonzero(view.array(pl.col("src_local") & ~pl.col("dst_local") & (port >= FIRST_UNPRIVILEGED_PORT)))
+    if len(rows) < _MIN_SWARM_PEERS:
+        return is_p2p
+    needed = view.contacts.select("src_host", "dst_host", port, minute, was_served=was_served)
+    odd = needed[rows].with_columns(row=rows).lazy().filter(~port.is_in(USUAL_PORTS))
+    swarms = (
+        odd.filter("was_served")
         # A scan has many ports too, but on few hosts; so each peer counts with one port only.
-        _port.sort().filter(pl.col("dst_ip").sort_by(_port).is_first_distinct()).n_unique(),
-        _FEWEST_SWARM_PEERS,
+        .group_by("src_host", "dst_host")
+        .agg(port.min(), begin=minute.min(), end=minute.max())
+        .group_by("src_host")
+        .agg(pl.min("begin") - _SWARM_MARGIN_MINUTES, pl.max("end") + _SWARM_MARGIN_MINUTES, ports=port.n_unique())
+        .filter(pl.col("ports") >= _MIN_SWARM_PEERS)
     )
-    for shift in (0, _DAY_MINUTES // 2)
-]
-_ROLES = [
-    *_SWARMS,
-    Census(
-        "serves_mail",
-        pl.col("dst_ip"),
-        (_port == SMTP) & _was_served,
-        _source.n_unique(),
-        _FEWEST_MAIL_SENDERS,
-        marked_key=_source,
-    ),
-]
-
-
-@dataclass(frozen=True)
-class Roles:
-    local: LocalNetworks
-    marks: dict[str, pl.Expr]
-
-    @classmethod
-    def find(cls, local: LocalNetworks, by_source: Parts, more: Sequence[Census]) -> "Roles":
-        censuses = [*_ROLES, *more]
-        found = marks(censuses, take_censuses(by_source.then(partial(sided, local)), censuses))
-        in_swarm = pl.any_horizontal(found.pop(census.mark) for census in _SWARMS)
-        return cls(local, found | {"shares_files": in_swarm & _may_be_to_a_peer})
-
-    def mark(self, contacts: pl.DataFrame) -> pl.DataFrame:
-        """What detectors judge: contacts between hosts, with each end's side and the censuses' marks."""
-        return with_probes(sided(self.local, contacts).with_columns(**self.marks))
-
-
-def sided(local: LocalNetworks, contacts: pl.DataFrame) -> pl.DataFrame:
-    is_host = contacts.select(~NOT_HOSTS.holds(pl.col("dst_ip"))).to_series()
-    between_hosts = contacts if is_host.all() else contacts.filter(is_host)
-    return between_hosts.with_columns(src_local=local.holds("src_ip"), dst_local=local.holds("dst_ip"))
+    is_p2p[odd.join(swarms, on="src_host").filter(minute.is_between("begin", "end")).collect()["row"].to_numpy()] = True
+    return is_p2p

@@ -1,66 +1,154 @@
 """How regular the starts of connections are."""
 
+from typing import NamedTuple
+
+import numpy as np
 import polars as pl
 
-from flowwarden.detection.contacts import SECONDS
-from flowwarden.detection.incidents import INCIDENT
+from flowwarden.detection.episodes import Episodes
+from flowwarden.kernels import Array, kernel, step
 
 # A gap is on time between these multiples of the period, which allows jitter of about half of it.
-_EARLIEST, _LATEST = 1 / 1.6, 1.4
+EARLIEST, LATEST = 1 / 1.6, 1.4
 # Starts closer together than this share of the period are one call.
 _BURST_SHARE = 0.1
+# The longest gaps are nights and outages, which must not lengthen the period.
+_USUAL_GAP_QUANTILE = 0.9
 # The share of gaps that are on time by chance, when starts are random, is 0.30. This leaves a margin.
-CHANCE_SHARE = 0.35
+_CHANCE_SHARE = 0.35
 GAPS_SHOWN = 40
 # AWS's aggregation windows. Any steady talker seems to start its connections at their edges.
 _LOG_WINDOWS_S, _LOG_WINDOW_SLACK = (60, 600), 0.15
 
-at_log_window = pl.col("whole_seconds") & pl.any_horizontal(
+at_log_window = pl.col("has_whole_seconds") & pl.any_horizontal(
     (pl.col("period_s") / window_s - 1).abs() < _LOG_WINDOW_SLACK for window_s in _LOG_WINDOWS_S
 )
 
 
-def start_seconds(rows: pl.DataFrame) -> pl.DataFrame:
-    """A row for each second in which an incident began a connection, with its `place` among those of its row."""
-    bits, parts = pl.col(SECONDS), list[pl.DataFrame]()
-    second = pl.col("minute").cast(pl.Int64) * 60 + bits.bitwise_trailing_zeros()
-    while True:
-        rows = rows.filter(bits > 0)
-        parts.append(rows.select(pl.exclude("minute", SECONDS), second=second, place=len(parts)))
-        if rows.is_empty():
-            return pl.concat(parts).sort(INCIDENT, "second")
-        rows = rows.with_columns(bits & (bits - 1))
+class Gaps(NamedTuple):
+    """Between the seconds in which each episode began connections. Those of episode n begin at `bounds[n]`."""
+
+    bounds: Array
+    lengths_s: Array
+    # The row in which each gap ended.
+    rows: Array
+    # The same lengths, with each episode's in rising order.
+    sorted_s: Array
 
 
-def regularity(rows: pl.DataFrame) -> pl.DataFrame:
-    """For each incident: its period, the share of gaps that keep to it, and how unlikely that is by chance."""
-    gap, period, share = pl.col("gap"), pl.col("period_s"), pl.col("on_time_share")
-    same = pl.col(INCIDENT) == pl.col(INCIDENT).shift()
-    seconds = start_seconds(rows.select(INCIDENT, "minute", SECONDS))
-    gaps = seconds.select(INCIDENT, gap=pl.when(same).then(pl.col("second").diff())).drop_nulls()
-    # The period is the gap that covers the middle of the time, so bursts do not shorten it.
-    # The longest tenth are left out, so nights and outages do not lengthen it.
-    periods = (
-        gaps.filter(gap <= gap.quantile(0.9, "higher").over(INCIDENT))
-        .sort(INCIDENT, "gap")
-        .filter(2 * gap.cum_sum().over(INCIDENT) >= gap.sum().over(INCIDENT))
-        .group_by(INCIDENT)
-        .agg(period_s=gap.min())
-    )
-    on_time = gap.is_between(period * _EARLIEST, period * _LATEST)
-    # Chernoff's bound: chance gives this many on-time gaps with a probability of at most e to the minus this.
-    divergence = share * (share / CHANCE_SHARE).log() + (1 - share) * ((1 - share + 1e-12) / (1 - CHANCE_SHARE)).log()
-    return (
-        gaps.join(periods, on=INCIDENT, maintain_order="left")
-        .filter(gap > period * _BURST_SHARE)
-        .with_columns(on_time=on_time)
-        .group_by(INCIDENT)
-        .agg(
-            period_s=gap.filter("on_time").median(),
-            on_time_share=pl.mean("on_time"),
-            on_time_s=gap.filter("on_time").sum(),
-            calls=pl.len() + 1,
-            gaps_s=gap.head(GAPS_SHOWN),
-        )
-        .with_columns(surprise=pl.when(share > CHANCE_SHARE).then((pl.col("calls") - 1) * divergence).otherwise(0))
-    )
+def gaps_of(episodes: Episodes, min_length_s: int = 1) -> Gaps:
+    view = episodes.view
+    seconds = view.array("seconds")
+    lengths_s, rows = np.empty((2, int(np.bitwise_count(seconds[episodes.rows]).sum())), np.int64)
+    bounds = np.zeros(len(episodes) + 1, np.int64)
+    _find_gaps(view.array("minute"), seconds, episodes.rows, episodes.bounds, min_length_s, bounds, lengths_s, rows)
+    # With the episode in the upper half, one sort orders the lengths within each.
+    numbered = np.repeat(np.arange(len(episodes)) << 32, np.diff(bounds)) | lengths_s[: bounds[-1]]
+    numbered.sort()
+    return Gaps(bounds, lengths_s, rows, numbered & (2**32 - 1))
+
+
+def has_whole_seconds(episodes: Episodes) -> pl.Series:
+    return episodes.highest(episodes.view.array("first_us") % 10**6) == 0
+
+
+def surprise(gaps: pl.Expr, on_time_gaps: pl.Expr) -> pl.Expr:
+    """Chernoff's bound: chance gives this many on-time gaps with a probability of at most e to the minus this."""
+    share = on_time_gaps / gaps
+    divergence = share * (share / _CHANCE_SHARE).log() + (1 - share) * ((1 - share + 1e-12) / (1 - _CHANCE_SHARE)).log()
+    return pl.when(on_time_gaps > _CHANCE_SHARE * gaps).then(gaps * divergence).otherwise(0)
+
+
+class Regularity(NamedTuple):
+    # For each episode. The first gaps between calls are followed by zeros.
+    period_s: Array
+    on_time_s: Array
+    first_gaps_s: Array
+    # For each row of the view: the gaps between calls that ended in it, and those of them that kept to the period.
+    gaps: Array
+    on_time_gaps: Array
+
+
+def regularity(episodes: Episodes) -> Regularity:
+    count = len(episodes)
+    by_row = np.zeros((2, len(episodes.view)), np.uint32)
+    found = Regularity(np.zeros(count), np.zeros(count, np.int64), np.zeros((count, GAPS_SHOWN), np.int32), *by_row)
+    _measure(gaps_of(episodes), found)
+    return found
+
+
+@step
+def median(ordered: Array) -> float:
+    return (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+
+
+@step
+def lowest_second(seconds: np.uint64) -> int:
+    """The place of the lowest bit that is set. The compiler makes one instruction of this."""
+    below, place = (seconds & (~seconds + np.uint64(1))) - np.uint64(1), 0
+    while below:
+        below &= below - np.uint64(1)
+        place += 1
+    return place
+
+
+@kernel
+def _find_gaps(
+    minutes: Array,
+    seconds: Array,
+    rows: Array,
+    bounds: Array,
+    min_length_s: int,
+    gap_bounds: Array,
+    lengths_s: Array,
+    gap_rows: Array,
+) -> None:
+    count = 0
+    for episode in range(len(bounds) - 1):
+        before_s = -1
+        for row in rows[bounds[episode] : bounds[episode + 1]]:
+            bits = seconds[np.uint64(row)]
+            while bits:
+                second = 60 * np.int64(minutes[np.uint64(row)]) + lowest_second(bits)
+                if before_s >= 0 and second - before_s >= min_length_s:
+                    lengths_s[count], gap_rows[count] = second - before_s, row
+                    count += 1
+                before_s, bits = second, bits & (bits - np.uint64(1))
+        gap_bounds[episode + 1] = count
+
+
+@step
+def _covering_gap_s(ordered: Array) -> int:
+    """The gap that covers the middle of the time, so that bursts do not shorten the period."""
+    longest_s, total_s, covered_s = ordered[int(np.ceil(_USUAL_GAP_QUANTILE * (len(ordered) - 1)))], 0, 0
+    for gap_s in ordered:
+        total_s += gap_s if gap_s <= longest_s else 0
+    for gap_s in ordered:
+        covered_s += gap_s
+        if 2 * covered_s >= total_s:
+            return gap_s
+    return longest_s
+
+
+@kernel
+def _measure(gaps: Gaps, found: Regularity) -> None:
+    for episode in range(len(gaps.bounds) - 1):
+        begin, end = gaps.bounds[episode], gaps.bounds[episode + 1]
+        if begin == end:
+            continue
+        period_s = _covering_gap_s(gaps.sorted_s[begin:end])
+        shown = early = on_time = 0
+        for place in range(begin, end):
+            gap_s, row = gaps.lengths_s[place], gaps.rows[place]
+            if gap_s < period_s * EARLIEST:
+                early += 1
+            elif gap_s <= period_s * LATEST:
+                on_time += 1
+                found.on_time_gaps[row] += 1
+                found.on_time_s[episode] += gap_s
+            if gap_s > period_s * _BURST_SHARE:
+                found.gaps[row] += 1
+                if shown < GAPS_SHOWN:
+                    found.first_gaps_s[episode, shown] = gap_s
+                    shown += 1
+        found.period_s[episode] = median(gaps.sorted_s[begin + early : begin + early + on_time])

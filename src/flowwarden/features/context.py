@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import polars as pl
 
@@ -61,13 +62,13 @@ def with_context(batches: Iterable[FlowBatch]) -> Iterator[FlowBatch]:
     by_source, shelf, waiting = Partitions(pl.col("src_ip")), Shelf(), []
     for number, batch in enumerate(batches):
         by_source.add(_keys(batch.frame).with_columns(pl.lit(number, pl.UInt32).alias(_BATCH)).with_row_index(_ROW))
-        waiting.append((shelf.put(batch.frame), batch.meter))
+        waiting.append((shelf.put(batch.frame), replace(batch, frame=pl.DataFrame())))
     contexts: defaultdict[int, list[Load]] = defaultdict(list)
     for measured in LocalParts(by_source.loads).map(
         lambda part: add_context(part).select(_BATCH, _ROW, *CONTEXT_UNITS)
     ):
         for (number,), rows in measured.partition_by(_BATCH, as_dict=True, include_key=False).items():
             contexts[number].append(shelf.put(rows))
-    for number, (load_flows, meter) in enumerate(waiting):
+    for number, (load_flows, batch) in enumerate(waiting):
         context = pl.concat(load() for load in contexts.pop(number)).sort(_ROW).drop(_ROW)
-        yield FlowBatch(load_flows().hstack(context), meter)
+        yield replace(batch, frame=load_flows().hstack(context))

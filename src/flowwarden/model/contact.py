@@ -65,3 +65,5 @@ SCHEMA: dict[str, Any] = {
 }
 
 failed = pl.col("refused") + pl.col("unanswered")
+failed_or_empty = failed + pl.col("no_payload")
+was_served = pl.col("connections") > failed_or_empty

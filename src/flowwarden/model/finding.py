@@ -1,10 +1,13 @@
-"""One incident, however many flows it spans."""
+"""One behaviour of one party, however many flows and days it spans."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
+
+from flowwarden.model.evidence import Direction, Evidence
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_US = 253_402_300_799 * 10**6  # of the year 9999
@@ -24,10 +27,11 @@ class Severity(StrEnum):
         return list(Severity)[min(max(self.level + steps, 0), len(Severity) - 1)]
 
 
+LOW, MEDIUM, HIGH = range(3)
 _LEVELS = {severity: level for level, severity in enumerate(Severity)}
 
 
-@dataclass
+@dataclass(eq=False)
 class Finding:
     id: str
     kind: str
@@ -39,15 +43,44 @@ class Finding:
     last_seen: datetime | None
     flows: int
     summary: str
-    # Plain JSON values. `direction` and `strength` are always there; the second orders findings of one severity.
-    evidence: dict[str, Any] = field(default_factory=dict)
+    evidence: Evidence = field(default_factory=Evidence)
     campaign: str | None = None
-    # The same for every incident of one behaviour between the same parties. It finds a stored incident again.
-    key: str = field(default="", compare=False, repr=False)
+    # The same whenever one behaviour recurs between the same addresses. It finds a stored finding again.
+    key: str = field(default="", repr=False)
+    # The VPC, account or project of its private addresses.
+    scope: str | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Finding) and self.to_json() == other.to_json()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Finding, tuple(getattr(self, entry.name) for entry in fields(self))
+
+    # What triage needs of the evidence. A detector sets these itself, so that the rest need not be made.
+
+    @cached_property
+    def direction(self) -> Direction | None:
+        return self.evidence.get("direction")
+
+    @cached_property
+    def strength(self) -> float:
+        return self.evidence.get("strength", 0)
+
+    @cached_property
+    def technique(self) -> str:
+        return self.evidence["attack"]["id"] if "attack" in self.evidence else ""
+
+    @cached_property
+    def aim(self) -> str | None:
+        return self.evidence.get("family") or self.evidence.get("departure")
+
+    @cached_property
+    def possible_login(self) -> bool:
+        return self.evidence.get("possible_login", False)
 
     @property
     def is_from_inside(self) -> bool:
-        return self.evidence.get("direction") in ("outbound", "internal")
+        return self.direction in ("outbound", "internal")
 
     @property
     def title(self) -> str:
@@ -59,7 +92,7 @@ class Finding:
         """The one of our hosts that the finding is about."""
         if self.is_from_inside:
             return self.source
-        return self.target if self.evidence.get("direction") == "inbound" else None
+        return self.target if self.direction == "inbound" else None
 
     @property
     def span_s(self) -> float:
@@ -73,6 +106,7 @@ class Finding:
             "source": self.source,
             "target": self.target,
             "port": self.port,
+            "scope": self.scope,
             "campaign": self.campaign,
             "first_seen": iso_time(self.first_seen),
             "last_seen": iso_time(self.last_seen),
@@ -82,9 +116,9 @@ class Finding:
         }
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Finding":
-        times = {name: fields[name] and datetime.fromisoformat(fields[name]) for name in ("first_seen", "last_seen")}
-        return cls(**{**fields, **times, "severity": Severity(fields["severity"])})
+    def from_json(cls, values: dict[str, Any]) -> "Finding":
+        times = {name: values[name] and datetime.fromisoformat(values[name]) for name in ("first_seen", "last_seen")}
+        return cls(**{**values, **times, "severity": Severity(values["severity"])})
 
 
 def stable_id(*parts: object) -> str:

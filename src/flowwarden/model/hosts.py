@@ -2,12 +2,13 @@
 
 import os
 from threading import Lock
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
 
 from flowwarden.kernels import Array, kernel, step
-from flowwarden.model.addresses import from_halves, halves
+from flowwarden.model.addresses import AddressSet, from_halves, halves
 
 # Public addresses have no scope, and nor have those of an input that names none.
 NO_SCOPE = 0
@@ -29,6 +30,7 @@ class Hosts:
         self._seed = np.uint64(int.from_bytes(os.urandom(8)))
         self._scope_numbers: dict[str | None, int] = {None: NO_SCOPE}
         self._listed = pl.DataFrame()
+        self._among: WeakKeyDictionary[AddressSet, Array] = WeakKeyDictionary()
 
     def __len__(self) -> int:
         return self._count
@@ -85,6 +87,14 @@ class Hosts:
                 )
                 self._listed = pl.concat([self._listed, more], rechunk=True) if self._listed.width else more
             return self._listed
+
+    def among(self, networks: AddressSet) -> Array:
+        """For each number so far, whether its address is in these networks."""
+        known, addresses = self._among.get(networks, np.empty(0, bool)), self.listed.select("ip")
+        if len(known) < len(addresses):
+            more = addresses[len(known) :].select(networks.holds(pl.col("ip"))).to_series().to_numpy()
+            known = self._among[networks] = np.append(known, more)
+        return known
 
     def named(self, frame: pl.DataFrame) -> pl.DataFrame:
         """With `src_scope` and `src_ip` in place of `src_host`, and the same for `dst`: for files and other processes."""

@@ -1,9 +1,8 @@
 """Which addresses are the owner's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-
-import polars as pl
+from functools import lru_cache
 
 from flowwarden.model.addresses import AddressSet, parse_network, to_text
 
@@ -24,31 +23,49 @@ PLATFORM_NETWORKS = {
         "an address of Google Cloud's health checks, proxies or services",
     ),
 }
+_SHOWN_ADDRESSES = 3
 PLATFORM = AddressSet.of(PLATFORM_NETWORKS)
 
 
 @dataclass(frozen=True)
 class LocalNetworks:
-    addresses: AddressSet
-    description: str
-    networks: list[str]
+    networks: tuple[str, ...]
     is_stated: bool
+    # If they are assumed: the public addresses among them, and why those are taken for ours.
+    own_addresses: tuple[int, ...] = ()
+    reason: str = ""
 
     @classmethod
     def stated(cls, networks: Sequence[str]) -> "LocalNetworks":
-        tidy = [str(parse_network(text)) for text in networks]
-        return cls(AddressSet.of(tidy), ", ".join(tidy), tidy, is_stated=True)
+        return cls(tuple(str(parse_network(text)) for text in networks), is_stated=True)
 
     @classmethod
-    def assumed(cls, own_addresses: Sequence[int], reason: str) -> "LocalNetworks":
+    def assumed(cls, own_addresses: Iterable[int] = (), reason: str = "") -> "LocalNetworks":
         """The private ranges, and the public addresses that the input shows to be its own side."""
-        networks = [*PRIVATE_NETWORKS, *map(to_text, sorted(own_addresses))]
-        description = "the private ranges"
-        if own_addresses:
-            shown = ", ".join(to_text(address) for address in sorted(own_addresses)[:3])
-            more = f" and {len(own_addresses) - 3:,} more" if len(own_addresses) > 3 else ""
-            description += f" and {shown}{more} ({reason})"
-        return cls(AddressSet.of(networks), f"{description}; assumed, set --local to change", networks, is_stated=False)
+        own = tuple(sorted(set(own_addresses)))
+        return cls((*PRIVATE_NETWORKS, *map(to_text, own)), False, own, reason if own else "")
 
-    def holds(self, column: str) -> pl.Expr:
-        return self.addresses.holds(pl.col(column))
+    @classmethod
+    def joined(cls, several: Sequence["LocalNetworks"]) -> "LocalNetworks":
+        """Those of several days. Stated ones are the same on each."""
+        if several and several[0].is_stated:
+            return several[0]
+        reasons = ", or ".join(sorted({one.reason for one in several} - {""}))
+        return cls.assumed((address for one in several for address in one.own_addresses), reasons)
+
+    @property
+    def addresses(self) -> AddressSet:
+        return _address_set(self.networks)
+
+    @property
+    def description(self) -> str:
+        if self.is_stated:
+            return ", ".join(self.networks)
+        description, own = "the private ranges", self.own_addresses
+        if own:
+            more = f" and {len(own) - _SHOWN_ADDRESSES:,} more" if len(own) > _SHOWN_ADDRESSES else ""
+            description += f" and {', '.join(map(to_text, own[:_SHOWN_ADDRESSES]))}{more} ({self.reason})"
+        return f"{description}; assumed, set --local to change"
+
+
+_address_set = lru_cache(maxsize=16)(AddressSet.of)

@@ -69,7 +69,7 @@ def _sentence(group: Sequence[Finding]) -> str:
     if worst.kind == "brute_force" and not worst.is_from_inside and worst.port:
         targets = {finding.target for finding in group}
         place = worst.target if len(targets) == 1 and worst.target else "several hosts"
-        entered = sum(bool(finding.evidence.get("possible_login")) for finding in group)
+        entered = sum(1 for finding in group if finding.possible_login)
         busiest = max(group, key=lambda finding: finding.flows if finding.source else 0)
         return (
             f"{service_name(worst.port)} on {place} answers the Internet, and {counted(sources, 'source')} guessed "

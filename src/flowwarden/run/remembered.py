@@ -19,7 +19,7 @@ _log = logging.getLogger("flowwarden")
 def remember_networks(state: State, command: str, local: LocalNetworks) -> None:
     """What one command stated is replaced only when that command states it again."""
     known = state.note("networks", {})
-    changed = {command: local.networks, _ASSUMED: []} if local.is_stated else {_ASSUMED: local.networks}
+    changed = {command: [*local.networks], _ASSUMED: []} if local.is_stated else {_ASSUMED: [*local.networks]}
     if known | changed != known:
         state.set_note("networks", known | changed)
 

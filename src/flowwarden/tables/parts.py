@@ -1,74 +1,52 @@
-"""A table in parts that can be worked on one by one. Here they go to threads; in Spark, to executors."""
+"""Work in parts that can be done one by one. Here they go to threads; in Spark, to executors."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
-import polars as pl
-
-from flowwarden.tables.spill import Load, Partitions, Shelf
 from flowwarden.threads import in_threads
 
+Part = TypeVar("Part", covariant=True)
 Result = TypeVar("Result")
-Change = Callable[[pl.DataFrame], pl.DataFrame]
+Kept = TypeVar("Kept")
 
 
-class Parts(Protocol):
-    """No function is given a part without rows. Functions may run elsewhere, so they must change nothing here."""
+class Parts(Protocol[Part]):
+    """Functions may run in other processes, so they must change nothing here."""
 
-    def map(self, work: Callable[[pl.DataFrame], Result]) -> Iterable[Result]:
+    def map(self, work: Callable[[Part], Result]) -> Iterable[Result]:
         """The results, which must be small."""
 
-    def then(self, change: Change) -> "Parts":
+    def transform(self, change: Callable[[Part], Result]) -> "Parts[Result]":
         """Each part changed, anew whenever it is needed."""
 
-    def sifted(self, work: Callable[[pl.DataFrame], tuple[Result, pl.DataFrame]]) -> tuple[list[Result], "Parts"]:
-        """For work that gives a small result and a new part: the results, and those parts, which are kept."""
-
-    def regrouped(self, key: pl.Expr) -> "Parts":
-        """The same rows, in parts that each hold every row of their keys."""
+    def map_and_persist(self, work: Callable[[Part], tuple[Result, Kept]]) -> tuple[list[Result], "Parts[Kept]"]:
+        """For work that gives a small result and a new part: the results, and those parts."""
 
 
-class LocalParts:
-    def __init__(self, loads: Callable[[], Iterable[Load]]) -> None:
+class LocalParts(Generic[Part]):
+    def __init__(self, loads: Callable[[], Iterable[Callable[[], Part]]]) -> None:
         self._loads = loads
 
-    @classmethod
-    def of(cls, *frames: pl.DataFrame) -> "LocalParts":
-        return cls(lambda: [frame.clone for frame in frames])
+    @staticmethod
+    def of(parts: Iterable[Result]) -> "LocalParts[Result]":
+        loads = [partial(_itself, part) for part in parts]
+        return LocalParts(lambda: loads)
 
-    def map(self, work: Callable[[pl.DataFrame], Result]) -> Iterator[Result]:
-        tasks = (partial(_worked_on, load, work) for load in self._loads())
-        return (result for results in in_threads(tasks) for result in results)
+    def map(self, work: Callable[[Part], Result]) -> Iterator[Result]:
+        return in_threads(self.transform(work)._loads())
 
-    def then(self, change: Change) -> "LocalParts":
+    def transform(self, change: Callable[[Part], Result]) -> "LocalParts[Result]":
         return LocalParts(lambda: (partial(_changed, load, change) for load in self._loads()))
 
-    def sifted(self, work: Callable[[pl.DataFrame], tuple[Result, pl.DataFrame]]) -> tuple[list[Result], "LocalParts"]:
-        shelf = Shelf()
-
-        def shelved(part: pl.DataFrame) -> tuple[Result, Load]:
-            result, kept = work(part)
-            return result, shelf.put(kept)
-
-        done = list(self.map(shelved))
-        loads = [load for _, load in done]
-        return [result for result, _ in done], LocalParts(lambda: loads)
-
-    def regrouped(self, key: pl.Expr) -> "LocalParts":
-        partitions = Partitions(key)
-        list(self.map(partitions.add))
-        return LocalParts(partitions.loads)
+    def map_and_persist(self, work: Callable[[Part], tuple[Result, Kept]]) -> tuple[list[Result], "LocalParts[Kept]"]:
+        done = list(self.map(work))
+        return [result for result, _ in done], LocalParts.of(kept for _, kept in done)
 
 
-def _worked_on(load: Load, work: Callable[[pl.DataFrame], Result]) -> list[Result]:
-    return [work(part)] if len(part := load()) else []
+def _itself(part: Result) -> Result:
+    return part
 
 
-def _changed(load: Load, change: Change) -> pl.DataFrame:
-    return change(part) if len(part := load()) else part
-
-
-def gathered(parts: Parts, work: Change) -> pl.DataFrame:
-    """The small tables that `work` makes of the parts, as one. It has no columns if there are no parts."""
-    return pl.concat(list(parts.map(work)) or [pl.DataFrame()], how="diagonal_relaxed")
+def _changed(load: Callable[[], Kept], change: Callable[[Kept], Result]) -> Result:
+    return change(load())

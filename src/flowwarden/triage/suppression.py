@@ -66,7 +66,7 @@ class Suppression:
 
     def hides(self, finding: Finding) -> bool:
         if self.max_severity is None:
-            is_mild = not finding.evidence.get("possible_login")
+            is_mild = not finding.possible_login
         else:
             is_mild = finding.severity.level <= self.max_severity.level
         return is_mild and self.kind in (None, finding.kind) and self._covers(finding)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from flowwarden.detection.baseline.habits import HOURLY
+from flowwarden.detection.baseline.usage import HOURLY
 from flowwarden.learning import storage
 from flowwarden.learning.novelty import Distance
 from flowwarden.model.addresses import parse_addresses

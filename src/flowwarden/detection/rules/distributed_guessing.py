@@ -1,49 +1,66 @@
 """Many outsiders guess at one service, each too seldom to stand out."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
 from flowwarden.context.services import service_name
-from flowwarden.detection.attempts import is_login, with_logged_outcomes
+from flowwarden.detection.activity import Activity
+from flowwarden.detection.attempts import with_logged_outcomes
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.incidents import Distinct, Limits, describe, over_limits
+from flowwarden.detection.rule import Revisit, Surveyed, Technique
+from flowwarden.detection.episodes import Episodes
+from flowwarden.detection.signals import NO_SIGNALS, signals_of
+from flowwarden.detection.view import By, View
+from flowwarden.detection.windows import Distinct, Limits, over_limits
 from flowwarden.model.addresses import to_text
-from flowwarden.model.finding import Finding, Severity
+from flowwarden.model.evidence import Evidence
+from flowwarden.model.finding import MEDIUM
 from flowwarden.model.wording import counted
-from flowwarden.tables.keys import hash_of
 
-_KEYS = ["dst_ip", "dst_port"]
+_TECHNIQUE = Technique("T1110.003", "Brute Force: Password Spraying")
 _NAMED_SOURCES = 10_000
+_SERVICE = ["src_ip", "src_scope", "dst_ip", "dst_scope", "dst_port"]
 _guesses = pl.col("login_refusals") + pl.col("key_exchanges") + pl.col("short")
 
 
 @dataclass(frozen=True)
 class DistributedGuessing(Detector):
-    name = "distributed_guessing"
+    name, kind = "distributed_guessing", "brute_force"
 
     # Sources that make only a few sessions, all of them short.
     sources: Limits = Limits(hour=15, day=30)
-    # A source with more is judged alone, by brute_force.
+    # A source with more in two days is judged alone, by brute_force.
     most_sessions_a_source: int = 7
 
-    def shortlist(self, contacts: pl.DataFrame) -> pl.DataFrame:
-        is_attempt, key = is_login & ~pl.col("src_local"), hash_of(["src_ip", *_KEYS])
-        rows = with_logged_outcomes(contacts.filter(is_attempt))
-        totals = rows.group_by(key=key).agg(pl.sum("logins"), guesses=_guesses.sum())
-        quiet = totals.filter(pl.col("guesses").is_between(1, self.most_sessions_a_source), logins=0)["key"]
-        return rows.filter(_guesses > 0, key.is_in(quiet.implode()))
+    def survey(self, view: View) -> pl.DataFrame:
+        """The guesses of the quiet sources. Of the others, one row that says so, since they may be quiet on another day."""
+        view = view.changed(with_logged_outcomes(view.contacts.filter("is_login", ~pl.col("src_local"))))
+        clients = Episodes.of(view, By.SERVICE, _guesses + pl.col("logins") > 0)
+        is_quiet = ((clients.total(_guesses) <= self.most_sessions_a_source) & (clients.total("logins") == 0)).to_numpy()
+        quiet = view.contacts[clients.keep(is_quiet).rows].with_columns(is_quiet=True)
+        others = view.contacts[clients.first_rows[~is_quiet]].with_columns(is_quiet=False)
+        return view.hosts.named(pl.concat([quiet, others]))
 
-    def judge_targets(self, shortlisted: pl.DataFrame) -> Iterator[Finding]:
-        rows = over_limits(shortlisted, _KEYS, Distinct("src_ip"), self.sources)
-        for attack in describe(rows, _KEYS, guesses=_guesses.sum(), addresses=pl.col("src_ip").unique().sort()):
-            yield attack.finding(
-                "brute_force",
-                Severity.MEDIUM,
-                f"{attack.source} made {counted(attack['guesses'], 'short session')} with {service_name(attack['port'])} "
-                f"on {attack.target} in {attack.lasted}, a few each, as distributed guessing does.",
-                ("T1110.003", "Brute Force: Password Spraying"),
-                attack.against_limits("sources"),
-                source_addresses=[to_text(address) for address in attack["addresses"][:_NAMED_SOURCES]],
-            )
+    def judge_targets(self, surveyed: Surveyed, revisit: Revisit) -> pl.DataFrame:
+        if len(rows := surveyed.both) < self.sources.lowest:
+            return NO_SIGNALS
+        rows = rows.filter((pl.all("is_quiet") & (_guesses.sum() <= self.most_sessions_a_source)).over(_SERVICE))
+        attacks = over_limits(View.of_named(surveyed.day, rows, "dst"), By.PORT, Distinct(By.PEER), self.sources)
+        return signals_of(attacks, ["dst_ip", "dst_port"], {"guesses": _guesses})
+
+    def merged_facts(self) -> dict[str, pl.Expr]:
+        return {"guesses": pl.sum("guesses")}
+
+    def conclude(self, activities: pl.DataFrame) -> pl.DataFrame:
+        return activities.with_columns(level=MEDIUM, technique=_TECHNIQUE.expression())
+
+    def summary(self, activity: Activity) -> str:
+        return (
+            f"{activity.source} made {counted(activity['guesses'], 'short session')} with {service_name(activity['port'])} "
+            f"on {activity.target} in {activity.lasted}, a few each, as distributed guessing does."
+        )
+
+    def evidence(self, activity: Activity) -> Evidence:
+        addresses = [to_text(address) for address in activity.union("sources")[:_NAMED_SOURCES]]
+        return {"measured": activity.against_limits("sources"), "source_addresses": addresses}

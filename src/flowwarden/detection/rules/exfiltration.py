@@ -1,25 +1,30 @@
 """One of our hosts sends an outside peer far more than it gets back."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
 from flowwarden.context.services import USUAL_PORTS
-from flowwarden.detection.contacts import failed
+from flowwarden.detection.activity import Activity
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.incidents import INCIDENT, Limits, combined, describe, numbered, over_limits
+from flowwarden.detection.rule import Technique, raised
+from flowwarden.detection.episodes import Episodes
+from flowwarden.detection.signals import NO_SIGNALS, signals_of
+from flowwarden.detection.view import By, View
+from flowwarden.detection.windows import Limits, over_limits
 from flowwarden.model import wording
-from flowwarden.model.finding import Finding, Severity
+from flowwarden.model.contact import failed
+from flowwarden.model.evidence import Evidence
+from flowwarden.model.finding import LOW
 from flowwarden.model.flow import TCP
 
-_KEYS = ["src_ip", "dst_ip", "dst_port"]
-_sent = pl.col("sent_bytes")
+UPLOAD = Technique("T1048", "Exfiltration Over Alternative Protocol")
+_is_usual = pl.col("dst_port").is_in(USUAL_PORTS)
 
 
 @dataclass(frozen=True)
 class Exfiltration(Detector):
-    name = "exfiltration"
+    name = kind = "exfiltration"
 
     # To one peer on a usual port. Backups and builds upload too, so this much is only `low`.
     sent_bytes: Limits = Limits(day=10**8)
@@ -30,29 +35,34 @@ class Exfiltration(Detector):
     # Bytes sent for each byte received.
     ratio: float = 5.0
 
-    def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
+    def judge(self, view: View) -> pl.DataFrame:
         # What nobody receives is a flood, not a leak. TCP goes on only if it is received, even where no reply was logged.
-        taken = (pl.col("flows") > failed) & ((pl.col("received_bytes") > 0) | (pl.col("protocol") == TCP))
-        outbound, is_usual = (
-            contacts.filter("src_local", ~pl.col("dst_local"), taken),
-            pl.col("dst_port").is_in(USUAL_PORTS),
-        )
-        cases = [(is_usual, self.sent_bytes), (~is_usual, self.odd_port_sent_bytes)]
-        rows = combined([over_limits(outbound.filter(case), _KEYS, _sent, limits) for case, limits in cases])
-        if rows.is_empty():
-            return
-        rows = numbered(rows, _KEYS).filter((_sent.sum() >= self.ratio * pl.sum("received_bytes")).over(INCIDENT))
-        for upload in describe(rows, _KEYS, shares_files=pl.all("shares_files")):
-            measured = upload.against_limits("bytes sent")
-            is_odd = upload["port"] not in USUAL_PORTS and not upload["shares_files"]
-            is_large = max(entry["value"] for entry in measured.values()) >= self.alarming_sent_bytes
-            yield upload.finding(
-                "exfiltration",
-                Severity.LOW.shifted(is_odd + is_large),
-                f"{upload.source} sent {wording.size(upload['sent_bytes'])} to {wording.endpoint(upload.target, upload['port'])} "
-                f"in {upload.lasted}, and got {wording.size(upload['received_bytes'])} back.",
-                ("T1048", "Exfiltration Over Alternative Protocol"),
-                measured,
-                sent_bytes=upload["sent_bytes"],
-                received_bytes=upload["received_bytes"],
-            )
+        got_through = (pl.col("flows") > failed) | (pl.col("flows") == 0)
+        is_taken = got_through & ((pl.col("received_bytes") > 0) | (pl.col("protocol") == TCP))
+        view = view.where(pl.col("src_local") & ~pl.col("dst_local")).where(is_taken)
+        if view.contacts["sent_bytes"].sum() < min(self.sent_bytes.lowest, self.odd_port_sent_bytes.lowest):
+            return NO_SIGNALS
+        cases = [(self.sent_bytes, _is_usual), (self.odd_port_sent_bytes, ~_is_usual)]
+        uploads = Episodes.joined([over_limits(view, By.SERVICE, "sent_bytes", *case) for case in cases], By.SERVICE)
+        uploads = uploads.keep(uploads.total("sent_bytes") >= self.ratio * uploads.total("received_bytes"))
+        uploads = uploads.with_facts(is_p2p=uploads.total(~pl.col("is_p2p")) == 0)
+        return signals_of(uploads, ["src_ip", "dst_ip", "dst_port"])
+
+    def merged_facts(self) -> dict[str, pl.Expr]:
+        return {"is_p2p": pl.all("is_p2p")}
+
+    def conclude(self, activities: pl.DataFrame) -> pl.DataFrame:
+        is_large = pl.max_horizontal("^peak_.*$") >= self.alarming_sent_bytes
+        return activities.with_columns(level=raised(LOW, ~_is_usual & ~pl.col("is_p2p"), is_large), technique=UPLOAD.expression())
+
+    def summary(self, activity: Activity) -> str:
+        sent, received = wording.size(activity["sent_bytes"]), wording.size(activity["received_bytes"])
+        peer = wording.endpoint(activity.target, activity["port"])
+        return f"{activity.source} sent {sent} to {peer} in {activity.lasted}, and got {received} back."
+
+    def evidence(self, activity: Activity) -> Evidence:
+        return {
+            "measured": activity.against_limits("bytes sent"),
+            "sent_bytes": activity["sent_bytes"],
+            "received_bytes": activity["received_bytes"],
+        }

@@ -1,36 +1,43 @@
 """Far more attempts or packets than a service could want, from one source or from many."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import polars as pl
 
-from flowwarden.detection.census import Census
-from flowwarden.detection.contacts import FIRST, MAXIMA, SUMS, failed
+from flowwarden.detection.activity import Activity
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.incidents import INCIDENT, Incident, describe, numbered
-from flowwarden.model.finding import Finding, Severity
+from flowwarden.detection.rule import NOTHING, Revisit, Surveyed, Technique, raised
+from flowwarden.detection.episodes import Episodes
+from flowwarden.detection.signals import NO_SIGNALS, signals_of
+from flowwarden.detection.view import By, View
+from flowwarden.detection.windows import Limits, over_limits
+from flowwarden.kernels import Array
+from flowwarden.model.contact import AMOUNTS, COUNTS, MAXIMA, MINUTE_US, failed_or_empty
+from flowwarden.model.evidence import Evidence, Measurement
+from flowwarden.model.finding import MEDIUM
 from flowwarden.model.flow import TCP
-from flowwarden.tables.keys import hash_of, reaching
 
+_TECHNIQUE = Technique("T1498.001", "Direct Network Flood")
 # A scan touches each port once or twice, however fast it is.
-_FEWEST_HITS_A_PORT = 5
-_FUTILE_SHARE = 0.8
-_FEWEST_REFLECTORS = 10
+_MIN_HITS_A_PORT = 5
+_FAILED_SHARE = 0.8
+_MIN_REFLECTORS = 10
 # Logs, metrics and media stream one way inside a network.
 _INTERNAL_STREAM_FACTOR = 20
 _SEVERE_FACTOR = 10
-_QUIET_MINUTES = 60
-_PAIR = ["src_ip", "dst_ip"]
-_futile = failed + pl.col("empty")
-_trouble = _futile + pl.col("one_way_packets") + pl.col("stray_packets")
-_is_stray = pl.col("stray_packets") > 0
-_reflects = (_is_stray & hash_of([*_PAIR, "minute", _is_stray]).is_first_distinct()).cast(pl.UInt32)
+# Each target's load in a minute is added up in one of this many cells. Where two share a cell, we look more closely in vain.
+_CELLS = 2**18
+_PEAKS = ["max_failed", "max_connections", "max_packets"]
+_unanswered_packets = pl.col("one_way_packets") + pl.col("stray_packets")
+_is_load = failed_or_empty + _unanswered_packets > 0
 
 
 @dataclass(frozen=True)
 class Flood(Detector):
-    name = "flood"
+    name = kind = "flood"
+    quiet_minutes = 60
 
     # Connections to one host in a minute that fail or stay empty.
     futile_connections: int = 1000
@@ -41,91 +48,144 @@ class Flood(Detector):
     # The rate that they must also reach while they last.
     packets_per_s: int = 500
 
-    def censuses(self) -> list[Census]:
-        least = min(self.futile_connections, self.packets)
-        return [Census("is_pressed", hash_of(["dst_ip", "minute"]), _trouble > 0, _trouble.sum(), least)]
+    def judge(self, view: View) -> pl.DataFrame:
+        return self._signals(self._from_one_source(view), By.PEER, ["src_ip", "dst_ip"])
 
-    def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
-        return self._findings(self._alone(contacts), _PAIR)
+    def _from_one_source(self, view: View) -> View:
+        """The contacts of the minutes in which one source flooded one target."""
+        load = view.array(pl.col("connections") + pl.col("one_way_packets"))
+        lowest = min(self.futile_connections, self.connections, self.packets)
+        is_busy = (np.bincount(view.array("src_host"), load) >= lowest).take(view.array("src_host"))
+        # A minute's load may lie in two contacts, of which one then has half.
+        pairs = over_limits(view, By.PEER, load, Limits(minute=max(lowest // 2, 1)), is_busy)
+        busy = view.contacts[np.sort(pairs.rows)].with_columns(reflectors=0)
+        return view.changed(self._flooding(busy, ["src_host", "dst_host"]) if len(busy) else busy)
 
-    def shortlist(self, contacts: pl.DataFrame) -> pl.DataFrame:
-        """A million sources would not fit in one part, so they are added up here, where each is whole."""
-        if (pressed := contacts.filter("is_pressed")).is_empty():
-            return pressed
-        if len(alone := self._alone(pressed)):
-            pressed = pressed.join(alone, on=[*_PAIR, "minute"], how="anti")
-        pressed = numbered(pressed.with_columns(is_trouble=_trouble > 0), [*_PAIR, "is_trouble"], _QUIET_MINUTES)
-        return _added_up(
-            pressed.with_columns(sources=pl.col(INCIDENT).diff().ne_missing(0).cast(pl.UInt32), reflectors=_reflects)
-        )
+    def survey(self, view: View) -> pl.DataFrame:
+        load = view.array(failed_or_empty / self.futile_connections + _unanswered_packets / self.packets)
+        loads = np.bincount(_cells(view), load)
+        return pl.DataFrame({"cell": (filled := np.flatnonzero(loads > 0)), "load": loads[filled]})
 
-    def judge_targets(self, shortlisted: pl.DataFrame) -> Iterator[Finding]:
+    def judge_targets(self, surveyed: Surveyed, revisit: Revisit) -> pl.DataFrame:
+        if surveyed.today["load"].sum() < 1 / 2:
+            return NO_SIGNALS
+        loads = np.bincount(surveyed.today["cell"].to_numpy(), surveyed.today["load"].to_numpy(), _CELLS)
+        # A flood may reach over into the minute before or after. The margin is for rounding.
+        is_pressed = loads + np.maximum(np.roll(loads, 1), np.roll(loads, -1)) >= 0.999
+        if not is_pressed.any() or (rows := revisit(partial(self._shortlist, is_pressed))).is_empty():
+            return NO_SIGNALS
         # Ordinary clients of a flooded host are no part of the flood.
-        together = self._flooding(_added_up(shortlisted), ["dst_ip"]).filter("is_trouble")
-        return self._findings(together, ["dst_ip"])
+        flooding = self._flooding(_added_up(rows), ["dst_ip", "dst_scope"]).filter("is_load")
+        return self._signals(View.of_named(surveyed.day, flooding, "dst"), By.SUBJECT_ALONE, ["dst_ip"])
 
-    def _alone(self, contacts: pl.DataFrame) -> pl.DataFrame:
-        load, least = (
-            pl.col("connections") + pl.col("one_way_packets"),
-            min(self.futile_connections, self.connections, self.packets),
-        )
-        key = hash_of([*_PAIR, "minute"])
-        # Only a source with that much load in all can have it in one minute.
-        busy = reaching(reaching(contacts, pl.col("src_ip").hash(), load, least), key, load, least)
-        return self._flooding(busy.with_columns(reflectors=0), _PAIR) if len(busy) else busy
-
-    def _findings(self, rows: pl.DataFrame, keys: list[str]) -> Iterator[Finding]:
-        mostly_inside = 2 * pl.col("flows").filter("src_local").sum() > pl.sum("flows")
-        for flood in describe(numbered(rows, keys, _QUIET_MINUTES), keys, mostly_inside=mostly_inside):
-            yield self._finding(Incident(flood.facts | {"src_local": flood["mostly_inside"]}))
+    def _shortlist(self, is_pressed: Array, view: View) -> pl.DataFrame:
+        """A million sources would not fit in one place, so they are added up here, where each is whole."""
+        if not len(view := view.where(pl.Series(is_pressed[_cells(view)]))):
+            return NOTHING
+        pair_minute = ["src_host", "dst_host", "minute"]
+        rows = view.contacts.join(self._from_one_source(view).contacts, on=pair_minute, how="anti", maintain_order="left")
+        view = view.changed(rows.with_columns(is_load=_is_load))
+        is_new_source, is_reflector = np.zeros((2, len(view)), np.uint32)
+        is_new_source[Episodes.of(view, By.PEER, "is_load", self.quiet_minutes).first_rows] = 1
+        is_reflector[Episodes.of(view, By.PEER, pl.col("stray_packets") > 0, quiet_minutes=0).first_rows] = 1
+        return _added_up(view.hosts.named(view.contacts).with_columns(new_sources=is_new_source, reflectors=is_reflector))
 
     def _flooding(self, rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         c = pl.col
-        is_internal = (c("src_local") & c("dst_local") & (c("protocol") != TCP)).all()
-        reflected = pl.when(c("reflectors").sum() >= _FEWEST_REFLECTORS)
-        stray = reflected.then(c("stray_packets").filter(~c("src_local")).sum()).otherwise(0)
-        is_served = ~c("src_local") & (c("protocol") == TCP) & ("src_ip" in keys)
-        minutes = rows.group_by(*keys, "minute").agg(
-            peak_futile=_futile.sum(),
-            peak_connections=c("connections").filter(is_served).sum(),
-            peak_packets=c("one_way_packets").sum() + stray,
-            peak_rate=c("one_way_packets_per_s").sum() + stray // 60,
-            all_connections=c("connections").sum(),
-            hit_ports=c("dst_port").filter(c("connections") + c("one_way_packets") > 0).n_unique(),
-            factor=pl.when(is_internal).then(_INTERNAL_STREAM_FACTOR).otherwise(1),
-        )
-        spread = c("hit_ports") * _FEWEST_HITS_A_PORT
-        flooded = minutes.filter(
-            (c("peak_futile") >= spread.clip(self.futile_connections))
-            & (c("peak_futile") >= _FUTILE_SHARE * c("all_connections"))
-            | (c("peak_connections") >= spread.clip(self.connections))
-            | (c("peak_packets") >= spread.clip(self.packets)) & (c("peak_rate") >= self.packets_per_s * c("factor"))
-        )
-        return rows.join(flooded, on=[*keys, "minute"])
 
-    def _finding(self, flood: Incident) -> Finding:
-        measured = {
-            "futile connections in one minute": {
-                "value": flood["peak_futile"],
-                "threshold": self.futile_connections,
-            },
-            "connections in one minute": {"value": flood["peak_connections"], "threshold": self.connections},
-            "unanswered packets in one minute": {"value": flood["peak_packets"], "threshold": self.packets},
-        }
-        unit, worst = max(measured.items(), key=lambda entry: entry[1]["value"] / entry[1]["threshold"])
-        is_severe = flood["src_local"] or worst["value"] >= _SEVERE_FACTOR * worst["threshold"]
-        service = f" on {flood.service}" if flood["protocol"] else ""
-        return flood.finding(
-            "flood",
-            Severity.HIGH if is_severe else Severity.MEDIUM,
-            f"{flood.source} flooded {flood.target}{service} for {flood.lasted}, with {worst['value']:,} {unit}.",
-            ("T1498.001", "Direct Network Flood"),
-            {name: entry for name, entry in measured.items() if entry["value"]},
+        def total(amount: pl.Expr) -> pl.Expr:
+            return (amount * c("weight")).sum().round().cast(pl.Int64)
+
+        is_internal = (c("src_local") & c("dst_local") & (c("protocol") != TCP)).all()
+        reflected = pl.when(c("reflectors").sum() >= _MIN_REFLECTORS)
+        stray = reflected.then(c("stray_packets").filter(~c("src_local"), c("is_whole")).sum()).otherwise(0)
+        is_served = ~c("src_local") & (c("protocol") == TCP) & ("src_host" in keys)
+        spread = c("hit_ports") * _MIN_HITS_A_PORT
+        windows = _in_windows(rows.with_row_index())
+        flooded = (
+            windows.group_by(*keys, "window")
+            .agg(
+                "index",
+                max_failed=total(failed_or_empty),
+                max_connections=total(pl.when(is_served).then("connections")),
+                max_packets=total(c("one_way_packets")) + stray,
+                rate=total(c("one_way_packets_per_s")) + stray // 60,
+                all_connections=total(c("connections")),
+                hit_ports=c("dst_port").filter(c("connections") + c("one_way_packets") > 0).n_unique(),
+                factor=pl.when(is_internal).then(_INTERNAL_STREAM_FACTOR).otherwise(1),
+            )
+            .filter(
+                (c("max_failed") >= spread.clip(self.futile_connections)) & (c("max_failed") >= _FAILED_SHARE * c("all_connections"))
+                | (c("max_connections") >= spread.clip(self.connections))
+                | (c("max_packets") >= spread.clip(self.packets)) & (c("rate") >= self.packets_per_s * c("factor"))
+            )
         )
+        peaks = flooded.select("index", *_PEAKS).explode("index").group_by("index").max().sort("index").collect()
+        return rows[peaks["index"]].with_columns(peaks.drop("index"))
+
+    def _signals(self, view: View, by: By, key: list[str]) -> pl.DataFrame:
+        if not len(floods := Episodes.of(view, by, quiet_minutes=self.quiet_minutes)):
+            return NO_SIGNALS
+        floods = floods.with_facts(**{name: floods.highest(name) for name in _PEAKS})
+        totals = {
+            "inside_flows": pl.when("src_local").then("flows").otherwise(0),
+            "new_sources": np.zeros(len(view), np.uint32) if by == By.PEER else "new_sources",
+        }
+        return signals_of(floods, key, totals)
+
+    def merged_facts(self) -> dict[str, pl.Expr]:
+        return {
+            **{name: pl.max(name) for name in _PEAKS},
+            "src_local": 2 * pl.sum("inside_flows") > pl.sum("flows"),
+            "source_count": pl.sum("new_sources").clip(1).cast(pl.UInt32),
+        }
+
+    def conclude(self, activities: pl.DataFrame) -> pl.DataFrame:
+        limits = self.futile_connections, self.connections, self.packets
+        strength = pl.max_horizontal(pl.col(name) / limit for name, limit in zip(_PEAKS, limits, strict=True))
+        level = raised(MEDIUM, pl.col("src_local") | (strength >= _SEVERE_FACTOR))
+        return activities.with_columns(level=level, strength=strength, technique=_TECHNIQUE.expression())
+
+    def summary(self, activity: Activity) -> str:
+        unit, worst = max(self._measured(activity).items(), key=lambda entry: entry[1]["value"] / entry[1]["threshold"])
+        service = f" on {activity.service}" if activity["protocol"] else ""
+        return f"{activity.source} flooded {activity.target}{service} for {activity.lasted}, with {worst['value']:,} {unit}."
+
+    def evidence(self, activity: Activity) -> Evidence:
+        return {"measured": self._measured(activity)}
+
+    def _measured(self, flood: Activity) -> dict[str, Measurement]:
+        measured: dict[str, Measurement] = {
+            "futile connections in one minute": {"value": flood["max_failed"], "threshold": self.futile_connections},
+            "connections in one minute": {"value": flood["max_connections"], "threshold": self.connections},
+            "unanswered packets in one minute": {"value": flood["max_packets"], "threshold": self.packets},
+        }
+        return {name: entry for name, entry in measured.items() if entry["value"]}
+
+
+def _cells(view: View) -> Array:
+    """A target's successive minutes have successive cells."""
+    targets = view.hosts.listed["hash"].to_numpy().take(view.array("dst_host"))
+    return ((targets + view.array("minute")) % _CELLS).view(np.int64)
+
+
+def _in_windows(rows: pl.DataFrame) -> pl.LazyFrame:
+    """Windows of a minute begin every half minute. A contact is in its own minute's, and by its `weight` in the two beside it."""
+    seconds, minute = pl.col("seconds"), pl.col("minute").cast(pl.Int64)
+    late_seconds = (seconds // 2**30).bitwise_count_ones() / seconds.bitwise_count_ones()
+    late = pl.when(seconds > 0).then(late_seconds).when(pl.col("first_us") % MINUTE_US >= MINUTE_US / 2).then(1).otherwise(0)
+    # A log that stamps ten minutes alike does not show that they were one.
+    scale = 60 / pl.col("resolution_s").clip(60)
+    shares = {-1: 1 - late, 0: pl.lit(1.0), 1: late}
+    return pl.concat(
+        rows.lazy().with_columns(window=2 * minute + shift, weight=share * scale, is_whole=shift == 0) for shift, share in shares.items()
+    ).filter(pl.col("weight") > 0)
 
 
 def _added_up(rows: pl.DataFrame) -> pl.DataFrame:
     """A row for each target, port and minute, which keeps the source that came first."""
-    keys, first = ["dst_ip", "minute", "dst_port", "protocol", "src_local", "dst_local", "is_trouble"], pl.col(FIRST)
-    earliest = pl.col("src_ip").filter(first == first.min()).min()
-    return rows.group_by(keys).agg(earliest, first.min(), pl.max(*MAXIMA), pl.sum(*SUMS, "sources", "reflectors"))
+    keys = ["dst_ip", "dst_scope", "minute", "dst_port", "protocol", "src_local", "dst_local", "is_load"]
+    earliest = pl.col("src_ip", "src_scope", "first_us", "first_src_port").sort_by("first_us", "src_ip", "src_scope").first()
+    return rows.group_by(keys).agg(
+        earliest, pl.max("last_us", *MAXIMA), pl.sum(*COUNTS, *AMOUNTS, "new_sources", "reflectors"), pl.col("seconds").bitwise_or()
+    )

@@ -1,23 +1,31 @@
 """Traffic with an address on one of the user's own lists."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from flowwarden.context.address_lists.reader import read_address_list
+from flowwarden.detection.activity import Activity
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.incidents import Incident, describe, numbered
+from flowwarden.detection.rule import Technique, raised
+from flowwarden.detection.episodes import Episodes
+from flowwarden.detection.signals import NO_SIGNALS, signals_of, stacked
+from flowwarden.detection.view import By, View
 from flowwarden.model.addresses import AddressSet
-from flowwarden.model.finding import Finding, Severity
+from flowwarden.model.contact import was_served
+from flowwarden.model.evidence import Evidence
+from flowwarden.model.finding import LOW
 from flowwarden.model.wording import counted
+
+_CALLED, _CALLING = Technique("T1071", "Application Layer Protocol"), Technique("T1595", "Active Scanning")
 
 
 @dataclass(frozen=True)
 class ListedAddress(Detector):
-    name = "listed_address"
+    name = kind = "listed_address"
 
     # Files of addresses and prefixes.
     lists: list[str] = field(default_factory=list)
@@ -26,45 +34,50 @@ class ListedAddress(Detector):
     def address_sets(self) -> dict[str, AddressSet]:
         return {path: read_address_list(path) for path in self.lists}
 
+    @property
+    def is_active(self) -> bool:
+        return self.enabled and bool(self.lists)
+
     def prepare(self) -> None:
         _ = self.address_sets
 
-    def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
-        if not self.lists:
-            return
-        # Our own addresses are never looked up: feeds often hold the private ranges.
-        naming = {
-            end: pl.coalesce(
-                pl.when(~pl.col(f"{end}_local") & listed.holds(pl.col(f"{end}_ip"))).then(pl.lit(Path(path).name))
-                for path, listed in self.address_sets.items()
-            )
-            for end in ("src", "dst")
-        }
-        rows = contacts.filter(pl.col("flows") > 0).with_columns(
-            list=pl.coalesce(*naming.values()), called=pl.when(naming["src"].is_null()).then("dst_ip")
+    def judge(self, view: View) -> pl.DataFrame:
+        # A logged login has its flow, and is not counted again.
+        view = view.where(pl.col("flows") + pl.col("sent_bytes") + pl.col("received_bytes") > 0)
+        of_source, of_target = (self._list_numbers(view, end) for end in ("src", "dst"))
+        names, found = pl.Series([None, *(Path(path).name for path in self.address_sets)]), []
+        cases = [(By.SUBJECT_ALONE, of_source, of_source > 0), (By.PEER, of_target, (of_target > 0) & (of_source == 0))]
+        for by, numbers, is_listed in cases:
+            contacts = Episodes.of(view, by, is_listed)
+            contacts = contacts.with_facts(list=names.gather(contacts.first(numbers)), is_called=np.full(len(contacts), by == By.PEER))
+            found.append(signals_of(contacts, ["src_ip", pl.when("is_called").then("dst_ip")]))
+        return stacked(found)
+
+    def _list_numbers(self, view: View, end: str) -> np.ndarray:
+        """For each row, the first list that has this end, from 1. Our own are never looked up: lists often hold the private ranges."""
+        holding = [
+            pl.when(~pl.col(f"{end}_local") & listed.holds(pl.col("address"))).then(number)
+            for number, listed in enumerate(self.address_sets.values(), 1)
+        ]
+        ends = view.contacts.select(f"{end}_local", address=view.addresses(end))
+        return ends.select(pl.coalesce(*holding, 0)).to_series().to_numpy()
+
+    def merged_facts(self) -> dict[str, pl.Expr]:
+        return {"list": pl.last("list"), "is_called": pl.first("is_called")}
+
+    def conclude(self, activities: pl.DataFrame) -> pl.DataFrame:
+        # A stray reply shows no intent.
+        is_ours = pl.col("src_local") & (pl.col("connections") + pl.col("working") > 0)
+        return activities.with_columns(talked=was_served | (pl.col("working") > 0)).with_columns(
+            level=raised(LOW, pl.col("talked"), is_ours),
+            technique=pl.when("is_called").then(_CALLED.expression()).otherwise(_CALLING.expression()),
+            strength="flows",
         )
-        rows, keys = rows.drop_nulls("list"), ["src_ip", "called"]
-        extra = {"list": pl.min("list"), "is_called": pl.first("called").is_not_null()}
-        yield from map(_finding, describe(numbered(rows, keys), keys, **extra))
 
+    def summary(self, activity: Activity) -> str:
+        source, target, listing = activity.source, activity.target, f", which is listed in {activity['list']},"
+        parties = f"{source} contacted {target}{listing}" if activity["is_called"] else f"{source}{listing} contacted {target}"
+        return f"{parties} in {counted(activity['flows'], 'flow')}; {'they exchanged' if activity['talked'] else 'neither sent'} data."
 
-def _finding(contact: Incident) -> Finding:
-    talked = (
-        contact["connections"] > contact["refused"] + contact["silent"] + contact["empty"] or contact["working"] > 0
-    )
-    # A stray reply shows no intent.
-    is_ours = contact["src_local"] and contact["connections"] + contact["working"] > 0
-    listing = f", which is listed in {contact['list']},"
-    source, target = (
-        (contact.source, contact.target + listing)
-        if contact["is_called"]
-        else (contact.source + listing, contact.target)
-    )
-    return contact.finding(
-        "listed_address",
-        Severity.LOW.shifted(talked + is_ours),
-        f"{source} contacted {target} in {counted(contact['flows'], 'flow')}; {'they exchanged' if talked else 'neither sent'} data.",
-        ("T1071", "Application Layer Protocol") if contact["is_called"] else ("T1595", "Active Scanning"),
-        {"flows": {"value": contact["flows"], "threshold": 1}},
-        list=contact["list"],
-    )
+    def evidence(self, activity: Activity) -> Evidence:
+        return {"measured": {"flows": {"value": activity["flows"], "threshold": 1}}, "list": activity["list"]}

@@ -1,17 +1,23 @@
 """One source tries many ports."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
-from flowwarden.detection.answers import Answers, answers_to
+from flowwarden.detection.activity import Activity
+from flowwarden.detection.answers import with_answers
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.incidents import INCIDENT, Distinct, Limits, describe, numbered, over_limits
-from flowwarden.model.finding import Finding, Severity
+from flowwarden.detection.rule import Technique, raised
+from flowwarden.detection.episodes import Episodes
+from flowwarden.detection.signals import signals_of
+from flowwarden.detection.view import By, View
+from flowwarden.detection.windows import Distinct, Limits, over_limits
+from flowwarden.model.evidence import Evidence
+from flowwarden.model.finding import LOW, MEDIUM
 from flowwarden.model.flow import UDP
 from flowwarden.model.wording import counted
 
+_FROM_INSIDE, _FROM_OUTSIDE = Technique("T1046", "Network Service Discovery"), Technique("T1595", "Active Scanning")
 _TRACEROUTE_PORTS = (33434, 33534)
 _WIDE_SCAN_PORTS = 100
 _OPEN_PORTS_SHOWN = 10
@@ -19,39 +25,41 @@ _OPEN_PORTS_SHOWN = 10
 
 @dataclass(frozen=True)
 class PortScan(Detector):
-    name = "port_scan"
+    name = kind = "port_scan"
 
     # Different ports that one source tries in vain.
     ports: Limits = Limits(minute=10, hour=15, day=20)
 
-    def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
+    def judge(self, view: View) -> pl.DataFrame:
         port = pl.col("dst_port")
         is_traceroute = (pl.col("protocol") == UDP) & port.is_between(*_TRACEROUTE_PORTS)
+        is_probe = view.array(pl.col("is_probe") & (port > 0) & ~is_traceroute)
         # An outsider's probes add up over all our hosts. Our own hosts are judged target by target,
         # because peer-to-peer programs also fail on many ports, though on one of each peer.
-        is_inbound = ~pl.col("src_local") & pl.col("dst_local")
-        keys = [pl.col("src_ip"), pl.col("dst_ip").hash() * ~is_inbound]
-        scans = over_limits(
-            contacts, keys, Distinct("dst_port"), self.ports, pl.col("is_probe"), port > 0, ~is_traceroute
+        is_inbound = view.array(~pl.col("src_local") & pl.col("dst_local"))
+        scans = [
+            over_limits(view, By.SUBJECT_ALONE, Distinct(By.PORT), self.ports, is_probe & is_inbound),
+            over_limits(view, By.PEER, Distinct(By.PORT), self.ports, is_probe & ~is_inbound),
+        ]
+        return with_answers(signals_of(Episodes.joined(scans, By.SUBJECT_ALONE), ["src_ip"]), view, "targets")
+
+    def conclude(self, activities: pl.DataFrame) -> pl.DataFrame:
+        return activities.with_columns(
+            level=pl.when("src_local").then(raised(MEDIUM, pl.col("port_count") >= _WIDE_SCAN_PORTS)).otherwise(LOW),
+            technique=pl.when("src_local").then(_FROM_INSIDE.expression()).otherwise(_FROM_OUTSIDE.expression()),
         )
-        if scans.is_empty():
-            return
-        scans = numbered(scans, ["src_ip"])
-        answers = answers_to(scans, contacts, ["src_ip", "dst_ip"], "dst_port")
-        for scan in describe(scans, ["src_ip"], "ports"):
-            answered = answers.get(scan[INCIDENT], Answers())
-            found = [number for number in answered.values if number]
-            severity = Severity.LOW
-            if scan["src_local"]:
-                severity = Severity.HIGH if scan["ports"] >= _WIDE_SCAN_PORTS else Severity.MEDIUM
-            yield scan.finding(
-                "port_scan",
-                severity,
-                f"{scan.source} tried {counted(scan['ports'], 'port')} on {scan.target} in {scan.lasted}"
-                + (f"; {len(found):,} answered." if found else "."),
-                ("T1046", "Network Service Discovery") if scan["src_local"] else ("T1595", "Active Scanning"),
-                scan.against_limits("ports"),
-                handshakes=answered.handshakes,
-                open_ports=found[:_OPEN_PORTS_SHOWN],
-                new_ports=scan["growth"],
-            )
+
+    def summary(self, activity: Activity) -> str:
+        tried = f"{activity.source} tried {counted(activity['port_count'], 'port')} on {activity.target} in {activity.lasted}"
+        return f"{tried}; {len(found):,} answered." if (found := _open_ports(activity)) else f"{tried}."
+
+    def evidence(self, activity: Activity) -> Evidence:
+        return {
+            "measured": activity.against_limits("ports"),
+            "open_ports": _open_ports(activity)[:_OPEN_PORTS_SHOWN],
+            "new_ports": activity.growth("ports", "new_ports"),
+        }
+
+
+def _open_ports(scan: Activity) -> list[int]:
+    return [port for port in scan.union("open_ports") if port]

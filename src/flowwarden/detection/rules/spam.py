@@ -1,38 +1,52 @@
 """One of our hosts, which takes no mail itself, delivers mail to many outside servers."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
 from flowwarden.context.services import SMTP
+from flowwarden.detection.activity import Activity
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.incidents import Distinct, Limits, describe, over_limits
-from flowwarden.model.finding import Finding, Severity
+from flowwarden.detection.rule import Surveyed, Technique
+from flowwarden.detection.signals import signals_of
+from flowwarden.detection.view import By, View
+from flowwarden.detection.windows import Distinct, Limits, over_limits
+from flowwarden.model.contact import was_served
+from flowwarden.model.evidence import Evidence
+from flowwarden.model.finding import MEDIUM
 from flowwarden.model.flow import TCP
+
+_TECHNIQUE = Technique("T1496", "Resource Hijacking")
+# A host that takes mail from this many is a mail server.
+_MIN_MAIL_SENDERS = 3
+_is_mail = pl.col("dst_port") == SMTP
 
 
 @dataclass(frozen=True)
 class Spam(Detector):
-    name = "spam"
+    name, kind = "spam", "flood"
 
     # Outside servers that one host delivers to. An application uses one relay, with a handful of addresses.
     mail_servers: Limits = Limits(hour=20, day=50)
 
-    def judge(self, contacts: pl.DataFrame) -> Iterator[Finding]:
-        mail = contacts.filter(
-            "src_local",
-            ~pl.col("dst_local"),
-            ~pl.col("serves_mail"),
-            pl.col("connections") > 0,
-            dst_port=SMTP,
-            protocol=TCP,
-        )
-        for run in describe(over_limits(mail, ["src_ip"], Distinct("dst_ip"), self.mail_servers), ["src_ip"]):
-            yield run.finding(
-                "flood",
-                Severity.MEDIUM,
-                f"{run.source} tried to deliver mail to {run.target} in {run.lasted}, though it takes none: it may be sending spam.",
-                ("T1496", "Resource Hijacking"),
-                run.against_limits("mail servers"),
-            )
+    def judge(self, view: View) -> pl.DataFrame:
+        delivers = _is_mail & pl.col("src_local") & ~pl.col("dst_local") & (pl.col("protocol") == TCP) & (pl.col("connections") > 0)
+        return signals_of(over_limits(view, By.SUBJECT_ALONE, Distinct(By.PEER), self.mail_servers, delivers), ["src_ip"])
+
+    def survey(self, view: View) -> pl.DataFrame:
+        return view.pairs(_is_mail & pl.col("dst_local") & was_served)
+
+    def in_context(self, signals: pl.DataFrame, surveyed: Surveyed) -> pl.DataFrame:
+        senders = surveyed.both.unique().group_by(src_scope="dst_scope", src_ip="dst_ip").len()
+        servers = senders.filter(pl.col("len") >= _MIN_MAIL_SENDERS)
+        return signals.join(servers, on=["src_scope", "src_ip"], how="anti", nulls_equal=True)
+
+    def conclude(self, activities: pl.DataFrame) -> pl.DataFrame:
+        return activities.with_columns(level=MEDIUM, technique=_TECHNIQUE.expression())
+
+    def summary(self, activity: Activity) -> str:
+        tried = f"{activity.source} tried to deliver mail to {activity.target} in {activity.lasted}"
+        return f"{tried}, though it takes none: it may be sending spam."
+
+    def evidence(self, activity: Activity) -> Evidence:
+        return {"measured": activity.against_limits("mail servers")}

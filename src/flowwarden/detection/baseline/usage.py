@@ -1,13 +1,13 @@
 """What each of our hosts did, as mergeable tables. Learning and judging both start from these."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from flowwarden.detection.contacts import failed
+from flowwarden.model.contact import failed
 from flowwarden.model.addresses import network_of
 from flowwarden.model.flow import TCP, UDP
-from flowwarden.tables.parts import Parts
 
 HOURLY = [
     "connections_made", "failed_connections", "peers", "ports", "sent_bytes", "received_bytes",
@@ -22,7 +22,7 @@ serves_port = pl.col("dst_local") & _has_ports & (_answered > 0)
 
 
 @dataclass(frozen=True)
-class Habits:
+class Usage:
     hours: pl.DataFrame
     # Each of these has the hour in which a host first did the thing.
     services: pl.DataFrame
@@ -30,16 +30,14 @@ class Habits:
     networks: pl.DataFrame
 
     @classmethod
-    def of(cls, by_source: Parts) -> "Habits | None":
-        tables = list(by_source.map(_tables))
-        if not tables:
-            return None
+    def of(cls, tables: Sequence[list[pl.DataFrame]]) -> "Usage":
+        """From what `usage_tables` gave for each day of each share."""
         hours, *firsts = map(pl.concat, zip(*tables, strict=True))
         merged = [table.group_by(pl.exclude("hour")).min().sort(pl.all()) for table in firsts]
         return cls(merge_hours(hours), *merged)
 
 
-def _tables(part: pl.DataFrame) -> list[pl.DataFrame]:
+def usage_tables(part: pl.DataFrame) -> list[pl.DataFrame]:
     return [
         hourly(part),
         part.filter(serves_port).group_by("protocol", "dst_port", host="dst_ip").agg(hour.min()),

@@ -1,0 +1,201 @@
+"""An episode is the contacts of one key, such as a source and a port, up to a long silence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from flowwarden.detection.distinct import Scratch, number_distinct
+from flowwarden.detection.view import By, Values, View
+from flowwarden.kernels import Array, kernel
+from flowwarden.model.contact import DAY_MINUTES
+
+# After this long a silence, the same behaviour is a new episode.
+QUIET_MINUTES = DAY_MINUTES
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    view: View
+    by: By
+    # Rows of the view. Those of episode n are `rows[bounds[n] : bounds[n + 1]]`, in order of time.
+    rows: Array
+    bounds: Array
+    # What is known of each episode. Its signals will carry these.
+    facts: pl.DataFrame = field(default_factory=pl.DataFrame)
+
+    @classmethod
+    def of(
+        cls, view: View, by: By, where: Values | None = None, quiet_minutes: int = QUIET_MINUTES, min_rows: int = 1
+    ) -> "Episodes":
+        """Of the contacts that meet `where`. Keys with fewer than `min_rows` are left out."""
+        chosen = np.ones(len(view), bool) if where is None else view.array(where)
+        if not (count := int(np.count_nonzero(chosen))):
+            return cls(view, by, np.empty(0, np.int64), np.zeros(1, np.int64))
+        picked, rows, bounds = np.empty((3, count + 1), np.int64)
+        _pick(view.order, chosen, picked)
+        columns = view.array(f"{view.subject}_host"), view.edges, view.array("minute")
+        found = _group(picked[:count], *columns, np.uint64(by), min_rows, quiet_minutes, view.scratch, rows, bounds)
+        return cls(view, by, rows[: bounds[found]], bounds[: found + 1])
+
+    @classmethod
+    def joined(cls, several: Sequence["Episodes"], by: By, quiet_minutes: int = QUIET_MINUTES) -> "Episodes":
+        """Their rows, grouped anew by no more than they were. Each fact is the highest that a member had."""
+        filled = [episodes for episodes in several if len(episodes)]
+        if not filled or (len(filled) == 1 and filled[0].by == by):
+            return replace((filled or several)[0], by=by)
+        whole = cls.of(filled[0].view, by, np.logical_or.reduce([one.mask() for one in filled]), quiet_minutes)
+        numbers = whole.spread(np.arange(len(whole)))
+        members = pl.concat([one.facts.with_columns(number=numbers[one.first_rows]) for one in filled], how="diagonal")
+        highest = pl.DataFrame({"number": np.arange(len(whole))}).join(
+            members.group_by("number").max(), on="number", how="left", maintain_order="left"
+        )
+        return replace(whole, facts=highest.drop("number"))
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def sizes(self) -> Array:
+        return np.diff(self.bounds)
+
+    @property
+    def first_rows(self) -> Array:
+        return self.rows[self.bounds[:-1]]
+
+    @property
+    def last_rows(self) -> Array:
+        return self.rows[self.bounds[1:] - 1]
+
+    def mask(self) -> Array:
+        """For each row of the view, whether it is in an episode."""
+        mask = np.zeros(len(self.view), bool)
+        mask[self.rows] = True
+        return mask
+
+    def spread(self, values: Array | pl.Series) -> Array:
+        """For each row of the view, its episode's value; zero if it has none."""
+        spread = np.zeros(len(self.view), np.asarray(values).dtype)
+        spread[self.rows] = np.repeat(np.asarray(values), self.sizes)
+        return spread
+
+    def frame(self, *columns: str | pl.Expr, **named: pl.Expr) -> pl.DataFrame:
+        """Some columns of the episodes' rows, with the number of each row's `episode`."""
+        numbers = pl.Series("episode", np.repeat(np.arange(len(self), dtype=np.uint32), self.sizes)).set_sorted()
+        return self.view.contacts.select(*columns, **named)[self.rows].with_columns(numbers)
+
+    def first(self, values: Values) -> pl.Series:
+        return pl.Series(self.view.array(values)[self.first_rows])
+
+    def total(self, values: Values) -> pl.Series:
+        return self._reduced(values, "total")
+
+    def highest(self, values: Values) -> pl.Series:
+        """Of values that are never negative."""
+        return self._reduced(values, "highest")
+
+    def _reduced(self, values: Values, how: Literal["total", "highest"]) -> pl.Series:
+        numbers, results = self.view.array(values), np.empty(len(self), np.int64)
+        if numbers.dtype not in (np.uint32, np.int64):
+            numbers = numbers.astype(np.uint32)
+        _reduce(numbers, self.rows, self.bounds, how == "total", results)
+        return pl.Series(results)
+
+    def has_varied_source_ports(self) -> pl.Series:
+        """One source port throughout means one connection, which its exporter reported in pieces."""
+        firsts, lasts, sizes = self.view.array("first_src_port"), self.view.array("last_src_port"), self.sizes
+        highest = self.highest(np.maximum(firsts, lasts))
+        return (self.total(firsts) + self.total(lasts) != 2 * highest * pl.Series(sizes)) | (highest == 0)
+
+    def with_facts(self, **facts: pl.Expr | pl.Series | Array) -> "Episodes":
+        """Expressions may use the other facts, those given here as well."""
+        computed = {name: value for name, value in facts.items() if isinstance(value, pl.Expr)}
+        given = [pl.Series(name, value) for name, value in facts.items() if name not in computed]
+        known = self.facts.with_columns(given) if self.facts.width else pl.DataFrame(given)
+        return replace(self, facts=known.with_columns(**computed) if computed else known)
+
+    def without_facts(self, *names: str) -> "Episodes":
+        return replace(self, facts=self.facts.drop(names))
+
+    def keep(self, condition: pl.Expr | pl.Series | Array) -> "Episodes":
+        """`condition` is on the facts, or has a value for each episode."""
+        if isinstance(condition, pl.Expr):
+            condition = self.facts.select(condition.fill_null(False)).to_series()
+        if (kept := np.asarray(condition)).all():
+            return self
+        sizes = self.sizes
+        return replace(
+            self,
+            rows=self.rows[np.repeat(kept, sizes)],
+            bounds=np.append(0, np.cumsum(sizes[kept])),
+            facts=self.facts.filter(kept) if self.facts.width else self.facts,
+        )
+
+
+@kernel
+def _pick(order: Array, chosen: Array, picked: Array) -> None:
+    """`picked` has room for one more than are chosen, which saves a branch."""
+    count = np.uint64(0)
+    for row in order:
+        picked[count] = row
+        count += np.uint64(chosen[np.uint64(row)])
+
+
+@kernel
+def _group(
+    picked: Array,
+    subjects: Array,
+    edges: Array,
+    minutes: Array,
+    by: np.uint64,
+    min_rows: int,
+    quiet_minutes: int,
+    scratch: Scratch,
+    rows: Array,
+    bounds: Array,
+) -> int:
+    """Brings each key's rows together, a subject at a time. Returns how many episodes there are."""
+    begin = filled = found = 0
+    while begin < len(picked):
+        end = begin + 1
+        while end < len(picked) and subjects[np.uint64(picked[end])] == subjects[np.uint64(picked[begin])]:
+            end += 1
+        stretch, begin = picked[begin:end], end
+        if len(stretch) < min_rows:
+            continue
+        counts, numbers, first = scratch.counts, scratch.numbers, filled
+        keys = number_distinct(edges, by, stretch, scratch)
+        for key in range(keys):
+            counts[key] = 0
+        for place in range(len(stretch)):
+            counts[numbers[place]] += 1
+        # From here `counts` holds where each key's next row goes. Rows that are left out all go to the spare last place.
+        spare = len(rows) - 1
+        for key in range(keys):
+            size = counts[key]
+            counts[key] = filled if size >= min_rows else spare
+            filled += size if size >= min_rows else 0
+        for place in range(len(stretch)):
+            at = counts[numbers[place]]
+            rows[at] = stretch[place]
+            counts[numbers[place]] = min(at + 1, spare)
+        for at in range(first, filled):
+            row, before = np.uint64(rows[at]), np.uint64(rows[max(at - 1, first)])
+            is_new_key = at == first or (edges[row] ^ edges[before]) & by != 0
+            if is_new_key or minutes[row] > minutes[before] + quiet_minutes:
+                bounds[found] = at
+                found += 1
+    bounds[found] = filled
+    return found
+
+
+@kernel
+def _reduce(values: Array, rows: Array, bounds: Array, is_total: bool, results: Array) -> None:
+    for episode in range(len(results)):
+        result = 0
+        for row in rows[bounds[episode] : bounds[episode + 1]]:
+            value = np.int64(values[np.uint64(row)])
+            result = result + value if is_total else max(result, value)
+        results[episode] = result

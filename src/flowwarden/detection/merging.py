@@ -1,0 +1,175 @@
+"""From one rule's signals, of any number of days, to its findings."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from flowwarden.detection.activity import Activity, Row
+from flowwarden.detection.rule import Rule
+from flowwarden.detection.signals import TOTALS
+from flowwarden.detection.windows import SPANS_S
+from flowwarden.model.addresses import format_addresses
+from flowwarden.model.contact import DAY_US, MINUTE_US
+from flowwarden.model.evidence import Evidence
+from flowwarden.model.finding import Finding, Severity, moment_of, stable_id
+
+_KEY = ["key", "key_scopes"]
+_SETS = {"source_count": "sources", "target_count": "targets", "port_count": "ports"}
+# Fetching one row costs as much as converting this many in bulk.
+_ROWS_FOR_ONE_FETCH = 8
+_SEVERITIES = list(Severity)
+
+
+def findings_of(
+    rule: Rule, signals: pl.DataFrame, reweigh: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows
+) -> list[Finding]:
+    """`reweigh` may change the concluded activities' `level`, and say why in `baseline`."""
+    if signals.is_empty():
+        return []
+    signals = _numbered(rule.without_overlaps(signals), rule.quiet_minutes)
+    activities = rule.conclude(_merged(signals, rule.merged_facts()))
+    activities = reweigh(_with_defaults(activities.with_columns(kind=pl.lit(rule.kind))))
+    details = _Details(rule, activities, signals)
+    columns = activities.select(
+        pl.col("level").clip(0, len(Severity) - 1),
+        *"source target port scope flows direction strength aim possible_login key key_scopes first_us end_us".split(),
+        technique=pl.col("technique").struct["id"],
+    )
+    return [_Deferred.of(details, place, *row) for place, row in enumerate(columns.iter_rows())]
+
+
+def _numbered(signals: pl.DataFrame, quiet_minutes: int) -> pl.DataFrame:
+    """In order of key and time, without the lead-ins that repeat a signal, and with the number of each's `activity`."""
+    first_us, last_us = pl.col("first_us"), pl.col("last_us")
+    is_new_key = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in _KEY)
+    narrow = signals.select(*_KEY, "first_us", "last_us", "is_lead_in").with_row_index().sort(*_KEY, first_us, "is_lead_in")
+    narrow = narrow.with_columns(key_number=is_new_key.cum_sum())
+    own_last_us = pl.when(~pl.col("is_lead_in")).then(last_us).max().over("key_number", first_us // DAY_US)
+    narrow = narrow.filter(~(pl.col("is_lead_in") & (own_last_us >= first_us)).fill_null(False))
+    is_after_quiet = first_us // MINUTE_US - last_us.shift() // MINUTE_US > quiet_minutes
+    numbers = narrow.select(activity=(is_new_key | is_after_quiet).fill_null(True).cum_sum()).to_series()
+    return signals[narrow["index"]].with_columns(numbers.set_sorted())
+
+
+def _merged(signals: pl.DataFrame, own_facts: dict[str, pl.Expr]) -> pl.DataFrame:
+    c = pl.col
+
+    def agreed(name: str) -> pl.Expr:
+        return pl.when(c(name).n_unique() == 1).then(c(name).first())
+
+    usual = {
+        **{name: c(name).first() for name in (*_KEY, "src_ip", "dst_ip", "dst_port", "src_local", "dst_local")},
+        **{name: c(name).first() for name in ("first_us", "src_scope", "dst_scope", "signal")},
+        **{name: c(name).sum() for name in TOTALS},
+        **{name: c(name).max() for name in signals.columns if name.startswith(("peak_", "limit_"))},
+        **{name: c(name).max() for name in ("last_us", "end_us", *_SETS)},
+        **{name: c(name).last() for name in ("src_resource", "dst_resource")},
+        **({"is_new_peer": c("is_new_peer").any()} if "is_new_peer" in signals.columns else {}),
+        "protocol": agreed("protocol"),
+        "signal_count": pl.len(),
+    }
+    counted = signals.with_row_index("signal").with_columns(c(values).list.len().alias(name) for name, values in _SETS.items())
+    merged = counted.lazy().group_by("activity", maintain_order=True).agg(**usual | own_facts).collect(engine="in-memory")
+    merged = merged.with_columns(_distinct(merged, signals, name) for name in _SETS)
+    named = {
+        "source": pl.when(c("source_count") == 1).then(format_addresses(merged["src_ip"])),
+        "target": pl.when(c("target_count") == 1).then(format_addresses(merged["dst_ip"])),
+        "port": pl.when(c("port_count") == 1, c("dst_port") > 0).then("dst_port"),
+    }
+    return merged.with_columns(**named)
+
+
+def _distinct(merged: pl.DataFrame, signals: pl.DataFrame, count: str) -> pl.Series:
+    """One signal's count is already right. It also tells apart the hosts of one address, which its list does not."""
+    several = merged.filter(pl.col("signal_count") > 1)["activity"]
+    if several.is_empty():
+        return merged[count]
+    values = signals.select("activity", value=_SETS[count]).filter(pl.col("activity").is_in(several.implode()))
+    unions = values.group_by("activity").agg(union=pl.col("value").explode().n_unique())
+    both = merged.select("activity", count).join(unions, on="activity", how="left", maintain_order="left")
+    return both.select(pl.max_horizontal(count, "union")).to_series()
+
+
+def _with_defaults(activities: pl.DataFrame) -> pl.DataFrame:
+    c, present = pl.col, activities.columns
+    ratios = [c(f"peak_{span}") / c(f"limit_{span}") for span in SPANS_S if f"limit_{span}" in present]
+    defaults = {
+        "strength": pl.max_horizontal(ratios) if ratios else pl.lit(1.0),
+        "aim": pl.lit(None, pl.String),
+        "possible_login": pl.lit(False),
+        "baseline": pl.lit(None, pl.String),
+    }
+    from_inside = pl.when("dst_local").then(pl.lit("internal")).otherwise(pl.lit("outbound"))
+    from_outside = pl.when("dst_local").then(pl.lit("inbound")).otherwise(pl.lit("external"))
+    return activities.with_columns(**{name: value for name, value in defaults.items() if name not in present}).with_columns(
+        c("strength").cast(pl.Float64).round(3),
+        direction=pl.when("src_local").then(from_inside).otherwise(from_outside),
+        scope=pl.coalesce(pl.when(c("source").is_not_null()).then("src_scope"), "dst_scope").cast(pl.String),
+        resource=pl.coalesce(
+            pl.when(c("source").is_not_null()).then("src_resource"), pl.when(c("target").is_not_null()).then("dst_resource")
+        ),
+    )
+
+
+class _Rows:
+    """A table's rows as Python values: one by one at first, and all at once when many are wanted."""
+
+    def __init__(self, table: pl.DataFrame) -> None:
+        self._table, self._fetches = table, 0
+        self._all: list[Row] = []
+
+    def __getitem__(self, place: int) -> Row:
+        self._fetches += 1
+        if not self._all and self._fetches * _ROWS_FOR_ONE_FETCH > len(self._table):
+            self._all = self._table.rows(named=True)
+        return self._all[place] if self._all else self._table.row(place, named=True)
+
+
+class _Details:
+    def __init__(self, rule: Rule, activities: pl.DataFrame, signals: pl.DataFrame) -> None:
+        self.rule, self._activities, self._signals = rule, _Rows(activities), _Rows(signals)
+
+    def activity(self, place: int) -> Activity:
+        merged = self._activities[place]
+
+        def signals() -> Iterator[Row]:
+            yield from (self._signals[merged["signal"] + number] for number in range(merged["signal_count"]))
+
+        return Activity(merged, signals())
+
+
+class _Deferred(Finding):
+    """Most findings of a large run are only counted, so their words and evidence are made when first read."""
+
+    _details: _Details
+    _place: int
+    _key_text: str
+
+    @classmethod
+    def of(cls, details: _Details, place: int, *row: Any) -> Finding:
+        one = cls.__new__(cls)
+        level, one.source, one.target, one.port, one.scope, one.flows, *rest = row
+        one.direction, one.strength, one.aim, one.possible_login, one._key_text, scopes, first_us, end_us, one.technique = rest
+        one._details, one._place, one.kind, one.severity = details, place, details.rule.kind, _SEVERITIES[level]
+        one.first_seen, one.last_seen, one.campaign = moment_of(first_us), moment_of(end_us), None
+        parties = f"{one._key_text} in {scopes}" if scopes else one._key_text
+        one.id = stable_id(one.kind, one.technique, parties, first_us // MINUTE_US)
+        return one
+
+    @cached_property
+    def key(self) -> str:  # type: ignore[override]
+        return stable_id(self.kind, self.technique, self._key_text)
+
+    @cached_property
+    def summary(self) -> str:  # type: ignore[override]
+        activity = self._details.activity(self._place)
+        summary = self._details.rule.summary(activity)
+        return f"{summary} {activity['baseline']}" if activity["baseline"] else summary
+
+    @cached_property
+    def evidence(self) -> Evidence:  # type: ignore[override]
+        activity = self._details.activity(self._place)
+        evidence = activity.usual_evidence() | self._details.rule.evidence(activity)
+        return evidence | {"baseline": activity["baseline"]} if activity["baseline"] else evidence
