@@ -91,7 +91,7 @@ def amounts_at(rows: Rows, at: int) -> Amounts:
             wide.one_way_packets,
             wide.packet_rate,
         )
-    return Amounts(
+    narrow = (
         np.int64(row.duration_us),
         np.int64(row.sent_bytes),
         np.int64(row.received_bytes),
@@ -99,3 +99,4 @@ def amounts_at(rows: Rows, at: int) -> Amounts:
         np.int64(row.one_way_packets),
         np.int64(row.packet_rate),
     )
+    return Amounts(*narrow)  # type: ignore[arg-type]

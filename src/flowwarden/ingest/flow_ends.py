@@ -52,6 +52,7 @@ def ends_of(flows: pl.DataFrame, hosts: Hosts) -> tuple[End, End]:
 
 
 def _scope_numbers(scopes: pl.Series, hosts: Hosts) -> Array:
+    scopes = scopes.cast(pl.Categorical)
     names = scopes.unique().drop_nulls()
     codes = names.to_physical().to_numpy()
     null_code = int(codes.max(initial=0)) + 1

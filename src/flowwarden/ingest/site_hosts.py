@@ -1,12 +1,10 @@
 """What flows show about the network as a whole: its own addresses and their cloud resources."""
 
-from typing import NamedTuple
-
 import numpy as np
 import polars as pl
 
 from flowwarden.ingest.flow_ends import End
-from flowwarden.kernels import Array, kernel
+from flowwarden.kernels import Array, Record, kernel, step
 from flowwarden.model.contact import DAY_US
 from flowwarden.model.flow import RESOURCE_COLUMNS, optional
 from flowwarden.model.hosts import Hosts, mixed
@@ -16,17 +14,12 @@ from flowwarden.tables.row_buffer import RowBuffer
 _SIGHTING = np.dtype(
     [("day", "i4"), ("host", "u4"), ("ids", "u4", len(RESOURCE_COLUMNS)), ("is_marked", "?")], align=True
 )
-_NO_ID = 2**32 - 1
+_ID_COLUMNS, _NO_ID = len(RESOURCE_COLUMNS), 2**32 - 1
+# Read-only like the columns of Polars, so that a tuple of both is of one type.
+_ABSENT = np.frombuffer(b"", np.uint32)
 _MAX_RECENT, _VACANT = 2**17, -1
 # Any large odd number.
 _DIGEST_FACTOR = 1_000_000_007
-
-
-class _Ids(NamedTuple):
-    """The resource columns that a batch has: a row of codes for each, and its place among `RESOURCE_COLUMNS`."""
-
-    codes: Array
-    places: Array
 
 
 class SiteHosts:
@@ -52,12 +45,11 @@ class SiteHosts:
             # Where an interface logs one private pair only, either could be it, and the ids help for both.
             is_unsure=has_ids & src_local.is_null() & dst_local.is_null(),
         )
-        codes = np.array([columns[name].to_numpy() for name in names], np.uint32).reshape(len(names), len(flows))
-        ids = _Ids(codes, np.array([RESOURCE_COLUMNS.index(name) for name in names], np.int64))
+        ids = tuple(columns[name].to_numpy() if name in names else _ABSENT for name in RESOURCE_COLUMNS)
         is_unsure = columns["is_unsure"].to_numpy()
         for end, mark in [(sources, "src_local"), (targets, "dst_local")]:
             is_marked = columns[mark].to_numpy()
-            chosen = np.flatnonzero(is_marked | (is_unsure & end.is_private))
+            chosen = np.flatnonzero(is_marked | (is_unsure & end.is_private)).view(np.uint64)
             recent = np.full(min(2 << len(chosen).bit_length(), _MAX_RECENT), _VACANT, np.int32)
             sightings = np.empty(len(chosen), _SIGHTING)
             sightings = sightings[: _sight(chosen, start_us, end.host, is_marked, ids, recent, sightings)]
@@ -78,29 +70,38 @@ class SiteHosts:
 
 @kernel
 def _sight(
-    chosen: Array, start_us: Array, hosts: Array, marks: Array, ids: _Ids, recent: Array, sightings: Array
+    chosen: Array, start_us: Array, hosts: Array, marks: Array, ids: tuple[Array, ...], recent: Array, sightings: Array
 ) -> int:
     """Returns how many it wrote. It leaves out most repeats: `recent` holds the last sighting with each hash."""
-    count = 0
+    count = latest = 0
     for flow in chosen:
         day, host, is_marked = start_us[flow] // DAY_US, hosts[flow], marks[flow]
+        if count and _is_same(sightings[latest], day, host, is_marked, ids, flow):
+            continue
         digest = np.uint64(day) * np.uint64(_DIGEST_FACTOR) + np.uint64(host)
-        for column in range(len(ids.places)):
-            digest = digest * np.uint64(_DIGEST_FACTOR) + np.uint64(ids.codes[column, flow])
+        for column in range(_ID_COLUMNS):
+            digest = digest * np.uint64(_DIGEST_FACTOR) + np.uint64(_id_at(ids[column], flow))
         slot = mixed(digest) & np.uint64(len(recent) - 1)
-        if recent[slot] != _VACANT:
-            last = sightings[recent[slot]]
-            is_same = (last.day == day) & (last.host == host) & (last.is_marked == is_marked)
-            for column in range(len(ids.places)):
-                is_same &= last.ids[ids.places[column]] == ids.codes[column, flow]
-            if is_same:
-                continue
+        latest = recent[slot]
+        if latest != _VACANT and _is_same(sightings[latest], day, host, is_marked, ids, flow):
+            continue
         new = sightings[count]
         new.day, new.host, new.is_marked = day, host, is_marked
-        for place in range(len(new.ids)):
-            new.ids[place] = _NO_ID
-        for column in range(len(ids.places)):
-            new.ids[ids.places[column]] = ids.codes[column, flow]
-        recent[slot] = count
+        for column in range(_ID_COLUMNS):
+            new.ids[column] = _id_at(ids[column], flow)
+        recent[slot] = latest = count
         count += 1
     return count
+
+
+@step
+def _is_same(sighting: Record, day: int, host: int, is_marked: bool, ids: tuple[Array, ...], flow: int) -> bool:
+    is_same = (sighting.day == day) & (sighting.host == host) & (sighting.is_marked == is_marked)
+    for column in range(_ID_COLUMNS):
+        is_same &= sighting.ids[column] == _id_at(ids[column], flow)
+    return is_same
+
+
+@step
+def _id_at(codes: Array, flow: int) -> int:
+    return codes[flow] if len(codes) else _NO_ID
