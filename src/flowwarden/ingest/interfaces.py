@@ -1,69 +1,96 @@
 """Which end of a conversation is the logged interface, when the records do not say."""
 
+import numpy as np
 import polars as pl
 
-from flowwarden.model.locality import PRIVATE
-from flowwarden.tables.parts import Parts, gathered
+from flowwarden.ingest.conversations import Conversations
+from flowwarden.ingest.origins import NO_INTERFACE
+from flowwarden.ingest.records import IS_FROM_B, RECEIVER_IS_OWN, SENDER_IS_OWN, A, B
+from flowwarden.ingest.words import holds, joined, numbered
+from flowwarden.kernels import Array, kernel, step
 
-_ENDS = {"a_ip": "b_ip", "b_ip": "a_ip"}
-
-
-def own_addresses(conversations: Parts) -> pl.Series:
-    """An interface's own address is the one that has most of its peers. No pair of hosts may be in two parts."""
-    leaders = gathered(conversations.then(_peer_counts).regrouped(pl.col("interface")), _leaders)
-    return leaders.get_column("key", default=pl.Series(dtype=pl.UInt64))
-
-
-def mark_own_end(conversations: pl.DataFrame, own: pl.Series) -> pl.DataFrame:
-    """Add `a_is_own`: True, False if it is `b`, or null."""
-    signs = [pl.col("a_is_own")] if "a_is_own" in conversations.columns else []
-    if "interface_id" in conversations.columns:
-        interface = pl.lit(_interfaces(conversations))
-        for a, b in [
-            [_key(interface, pl.col(end)).is_in(own.implode()) for end in _ENDS],
-            [PRIVATE.holds(pl.col(end)) for end in _ENDS],
-        ]:
-            signs.append(pl.when(a != b).then(a))
-    return conversations.with_columns(a_is_own=pl.coalesce(*signs, pl.lit(None, pl.Boolean)))
+NEITHER = -1
+# An address at an interface, in one period, and how many peers it has there.
+PEERS = np.dtype([("key", "u8"), ("interface", "u8"), ("peers", "u4"), ("private_peers", "u4"), ("is_private", "?")])
 
 
-def _interfaces(conversations: pl.DataFrame) -> pl.Series:
-    """A hash of the id's text: its code would differ from one process to the next."""
-    return conversations["interface_id"].cast(pl.String).hash().alias("interface")
+def peer_counts(conversations: Conversations) -> Array:
+    """Those of different pairs of hosts add up."""
+    words, seen = np.empty(len(conversations.rows), np.uint64), np.empty(len(conversations.rows), np.uint32)
+    latest = np.full(len(conversations.ends), NO_INTERFACE, np.uint64)
+    count = _list_pairs(conversations, latest, words, seen)
+    distinct = seen[numbered(words[:count]).firsts]
+    counts = np.empty(2 * len(distinct), PEERS)
+    _count_ends(conversations, distinct, counts)
+    return _summed(counts)
 
 
-def _key(interface: pl.Expr, address: pl.Expr) -> pl.Expr:
-    return interface ^ address.hash(2)
-
-
-def _peer_counts(conversations: pl.DataFrame) -> pl.DataFrame:
-    if "interface_id" not in conversations.columns:
-        return pl.DataFrame()
-    interface = pl.col("interface")
-    pairs = conversations.select(_interfaces(conversations), *_ENDS)
-    pairs = pairs.filter((_key(interface, pl.col("a_ip")) ^ pl.col("b_ip").hash(3)).is_first_distinct())
-    ends = [
-        pairs.select(
-            interface,
-            key=_key(interface, pl.col(end)),
-            is_private=PRIVATE.holds(pl.col(end)),
-            peers=pl.lit(1, pl.UInt32),
-            private_peers=PRIVATE.holds(pl.col(peer)).cast(pl.UInt32),
-        )
-        for end, peer in _ENDS.items()
-    ]
-    return _summed(pl.concat(ends))
-
-
-def _summed(counts: pl.DataFrame) -> pl.DataFrame:
-    return counts.group_by("key").agg(pl.first("interface", "is_private"), pl.sum("peers", "private_peers"))
-
-
-def _leaders(counts: pl.DataFrame) -> pl.DataFrame:
-    peers = pl.col("peers")
+def own_addresses(counts: Array) -> Array:
+    """The keys of the addresses that have most of their interfaces' peers."""
+    interfaces = numbered(np.ascontiguousarray(counts["interface"]))
+    totals = np.bincount(interfaces.numbers, counts["peers"])[interfaces.numbers]
+    # Most addresses are outsiders with only private peers, which the last test rules out.
+    may_lead = counts["is_private"] | (counts["private_peers"] < counts["peers"])
+    keys = pl.Series(counts["key"])
+    is_candidate = keys.is_in(keys.filter(may_lead).implode()).to_numpy()
+    candidates, totals = counts[is_candidate], totals[is_candidate]
+    summed, totals = _summed(candidates), totals[numbered(np.ascontiguousarray(candidates["key"])).firsts]
+    peers = summed["peers"].astype(np.int64)
     # Each pair is counted at both of its ends. Behind a NAT gateway, a popular site can have most peers too.
-    return _summed(counts).filter(
-        peers > 1,
-        peers * 4 > peers.sum().over("interface"),
-        pl.col("is_private") | (pl.col("private_peers") * 2 < peers),
-    )
+    leads = (peers > 1) & (peers * 4 > totals) & (summed["is_private"] | (summed["private_peers"] < peers / 2))
+    return summed["key"][leads]
+
+
+def _summed(counts: Array) -> Array:
+    keys = numbered(np.ascontiguousarray(counts["key"]))
+    summed = counts.take(keys.firsts)
+    for name in ("peers", "private_peers"):
+        summed[name] = np.bincount(keys.numbers, counts[name])
+    return summed
+
+
+@step
+def states_own_end(marks: int) -> bool:
+    return marks & (SENDER_IS_OWN | RECEIVER_IS_OWN) != 0
+
+
+@step
+def own_end(marks: int, interface_hash: np.uint64, ends: Array, pair: int, own: Array) -> int:
+    """`A`, `B` or `NEITHER`, for a record with these marks. `own` holds the keys of `own_addresses`."""
+    if states_own_end(marks):
+        return A if marks & (RECEIVER_IS_OWN if marks & IS_FROM_B else SENDER_IS_OWN) else B
+    if interface_hash == NO_INTERFACE:
+        return NEITHER
+    a, b = ends[pair, A], ends[pair, B]
+    a_leads = holds(own, joined(a.address_hash, interface_hash))
+    if a_leads != holds(own, joined(b.address_hash, interface_hash)):
+        return A if a_leads else B
+    if a.is_private != b.is_private:
+        return A if a.is_private else B
+    return NEITHER
+
+
+@kernel
+def _list_pairs(conversations: Conversations, latest: Array, words: Array, seen: Array) -> int:
+    """A conversation for each pair of hosts at each interface, and some more."""
+    count = 0
+    for at in range(len(conversations.rows)):
+        row = conversations.rows[at]
+        interface_hash = conversations.origins[row.origin].interface_hash
+        if interface_hash != NO_INTERFACE and interface_hash != latest[row.pair]:
+            latest[row.pair] = interface_hash
+            words[count], seen[count] = joined(interface_hash, row.pair), at
+            count += 1
+    return count
+
+
+@kernel
+def _count_ends(conversations: Conversations, distinct: Array, counts: Array) -> None:
+    for at in range(len(distinct)):
+        row = conversations.rows[distinct[at]]
+        interface_hash = conversations.origins[row.origin].interface_hash
+        for side, other in ((A, B), (B, A)):
+            end, count = conversations.ends[row.pair, side], counts[2 * at + side]
+            count.key, count.interface = joined(end.address_hash, interface_hash), joined(interface_hash, end.period)
+            count.is_private, count.peers = end.is_private, 1
+            count.private_peers = 1 if conversations.ends[row.pair, other].is_private else 0

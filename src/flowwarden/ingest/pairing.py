@@ -11,179 +11,136 @@ Records have the common address, port and time columns, `packets` and `bytes`. W
 - `reverse_packets`, `reverse_bytes` and `reverse_payload_bytes`, if the record covers the way back too.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from threading import Lock
+from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
-from flowwarden.ingest.initiator import orient, serving_endpoints, with_signs
-from flowwarden.ingest.interfaces import mark_own_end, own_addresses
-from flowwarden.ingest.stitching import KEY, PAIR, number_conversations
-from flowwarden.model.flow import RESOURCE_COLUMNS
+from flowwarden.ingest.batches import as_batch
+from flowwarden.ingest.conversations import Conversations, summed
+from flowwarden.ingest.host_pairs import host_pairs
+from flowwarden.ingest.ordering import in_order
+from flowwarden.ingest.origins import OriginTable
+from flowwarden.ingest.periods import MARGIN_S, PERIOD_S, Part, rounds
+from flowwarden.ingest.records import MAX_PACKETS, RecordStore, pair_hash
+from flowwarden.ingest.scopes import across_scopes
+from flowwarden.ingest.stitching import hand_over, stitch
+from flowwarden.ingest.survey import Conclusions, Survey
+from flowwarden.ingest.words import vacant_slots
+from flowwarden.kernels import Array
+from flowwarden.model.flow import FlowBatch
+from flowwarden.model.hosts import Hosts
 from flowwarden.model.ingest_stats import IngestStats
-from flowwarden.model.labels import BENIGN, families
-from flowwarden.tables.parts import LocalParts, Parts
-from flowwarden.tables.runs import Aggregate, reduce_runs
-from flowwarden.tables.spill import Partitions
+from flowwarden.threads import in_threads
 
-_SIZES = ("packets", "bytes", "payload_bytes")
+__all__ = ["MARGIN_S", "PERIOD_S", "Pairer", "Survey", "pair_hash"]
+
+Result = TypeVar("Result")
+# Conversations wait in memory for the survey to end. Those beyond this are made again.
+MAX_KEPT_BYTES = 256 * 2**20
 
 
-class _Summary(NamedTuple):
-    serving: pl.Series
-    flows: int
+class _Draft(NamedTuple):
+    conversations: Conversations
+    addresses: pl.Series
     repeats: int
-    lacks_sizes: bool
+    # Whether it would be another if other addresses were known as their interfaces' own.
+    needs_own: bool
 
 
-class Pairing:
-    """Takes records in any order, and gives flows once all have arrived."""
+class Pairer:
+    """Takes records in any order, and gives flows once all have arrived.
 
-    def __init__(self, stats: IngestStats) -> None:
-        self._stats = stats
-        self._records = Partitions(PAIR)
+    The flows of a period start in it, and depend only on the set of records that start in it or its margins.
+    Without `by_period` there is one endless period, number 0.
+    """
 
-    def add(self, records: pl.DataFrame) -> None:
-        self._records.add(prepared(records))
+    def __init__(self, hosts: Hosts, stats: IngestStats, by_period: bool = True) -> None:
+        self._hosts, self._stats, self._by_period = hosts, stats, by_period
+        self._store = RecordStore(hosts, by_period)
+        self._kept: dict[Part, _Draft] = {}
+        self._lock = Lock()
 
-    def flows(self) -> Parts:
-        """Adding ends here."""
-        records, self._records = LocalParts(self._records.loads), Partitions(PAIR)
-        return paired(records, self._stats)
+    def push(self, records: pl.DataFrame, is_earlier: bool = False) -> None:
+        """Any thread may. Records that an earlier run had pair like the others, but are not counted again."""
+        if records.is_empty():
+            return
+        self._store.add(records, is_earlier)
+        oversized = 0 if is_earlier else int((records["packets"] > MAX_PACKETS).sum())
+        with self._lock:
+            self._kept.clear()
+            if oversized:
+                self._stats.repaired[f"records of more than {MAX_PACKETS:,} packets, counted as that many"] += oversized
 
+    def survey(self) -> Survey:
+        """Only needed where several pairers share the input."""
+        origins = self._store.origins.table()
+        return Survey.merged([self._survey(parts, origins) for parts in rounds(self._store.counts(), None)])
 
-def prepared(records: pl.DataFrame) -> pl.DataFrame:
-    """Records as `paired` takes them."""
-    return _in_address_order(_with_reverse_records(records))
+    def flows(
+        self,
+        periods: Collection[int] | None = None,
+        survey: Survey | None = None,
+        then: Callable[[FlowBatch], Any] = lambda batch: batch,
+    ) -> Iterator[Any]:
+        """What `then` makes of each batch, in a worker thread. The pairer is empty afterwards."""
+        origins = self._store.origins.table()
+        stated = survey.conclusions() if survey else None
+        try:
+            for parts in rounds(self._store.counts(), periods):
+                known = stated or self._survey(parts, origins).conclusions()
+                for results, stats in _each(partial(self._finish, origins, known, then), parts):
+                    self._count(stats)
+                    yield from results
+        finally:
+            self._store, self._kept = RecordStore(self._hosts, self._by_period), {}
 
+    def _survey(self, parts: list[Part], origins: OriginTable) -> Survey:
+        def surveyed(part: Part) -> tuple[Survey, _Draft]:
+            draft = self._draft(part, origins, own=vacant_slots(0))
+            return Survey.of(draft.conversations), draft
 
-def paired(records: Parts, stats: IngestStats) -> Parts:
-    """Flows, from prepared records in parts by `PAIR`. They are counted in the ingest stats."""
-    results, conversations = records.sifted(_conversations)
-    stats.flows += sum(part.flows for part in results)
-    stats.skip("records delivered twice", sum(part.repeats for part in results))
-    if any(part.lacks_sizes for part in results):
-        stats.lacking.add("some sizes")
-    # A service is recognised in one pair of hosts and then known in all.
-    serving = pl.concat([pl.Series(dtype=pl.UInt64), *(part.serving for part in results)]).unique()
-    own = own_addresses(conversations)
-    return conversations.then(lambda part: orient(mark_own_end(part, own), serving))
+        surveys, kept_bytes = [], sum(map(_size_bytes, self._kept.values()))
+        for part, (survey, draft) in zip(parts, _each(surveyed, parts), strict=True):
+            surveys.append(survey)
+            if not draft.needs_own and kept_bytes + _size_bytes(draft) <= MAX_KEPT_BYTES:
+                self._kept[part] = draft
+                kept_bytes += _size_bytes(draft)
+        return Survey.merged(surveys)
 
+    def _draft(self, part: Part, origins: OriginTable, own: Array) -> _Draft:
+        ordered, repeats = in_order(self._store.take(part, origins.rows), part.periods, self._by_period)
+        if self._by_period:
+            hand_over(ordered)
+        pairs, needs_own = host_pairs(ordered, origins.scope_hashes), False
+        if len(set(origins.rows["scope"].tolist())) > 1:
+            ordered, needs_own = across_scopes(ordered, pairs, own)
+            if len(ordered.keys) < len(pairs.numbers):
+                pairs = host_pairs(ordered, origins.scope_hashes)
+        return _Draft(summed(ordered, pairs, origins, stitch(ordered, pairs)), pairs.addresses, repeats, needs_own)
 
-def _conversations(records: pl.DataFrame) -> tuple[_Summary, pl.DataFrame]:
-    numbered = number_conversations(records)
-    distinct = _without_repeats(numbered)
-    conversations = with_signs(_with_unknown_sizes(_sum_conversations(distinct)))
-    serving, repeats = serving_endpoints(conversations), len(numbered) - len(distinct)
-    return _Summary(serving, len(conversations), repeats, _lacks_sizes(conversations)), conversations
+    def _finish(
+        self, origins: OriginTable, known: Conclusions, then: Callable[[FlowBatch], Result], part: Part
+    ) -> tuple[list[Result], IngestStats]:
+        draft = self._kept.pop(part, None) or self._draft(part, origins, known.own)
+        stats = IngestStats()
+        stats.skip("records delivered twice", draft.repeats)
+        if not len(draft.conversations.rows):
+            return [], stats
+        paired = as_batch(draft.conversations, draft.addresses, origins, known, self._store.has_payload)
+        stats.flows, stats.lacking = paired.new_flows, {"some sizes"} if paired.lacks_sizes else set()
+        return [then(paired.batch)], stats
 
-
-def _with_reverse_records(records: pl.DataFrame) -> pl.DataFrame:
-    if "reverse_packets" not in records.columns:
-        return records
-    sizes = {name: f"reverse_{name}" for name in _SIZES if f"reverse_{name}" in records.columns}
-    swapped = {"src_ip": "dst_ip", "src_port": "dst_port", **sizes}
-    reverse = records.filter(pl.coalesce("reverse_packets", "reverse_bytes") > 0)
-    reverse = reverse.rename(swapped | {b: a for a, b in swapped.items()}).drop("opens", "flags", strict=False)
-    return pl.concat([records, reverse], how="diagonal").drop(sizes.values())
-
-
-def _in_address_order(records: pl.DataFrame) -> pl.DataFrame:
-    """Call the lower endpoint `a`, so that both directions have one key."""
-    src_ip, dst_ip, from_a = pl.col("src_ip"), pl.col("dst_ip"), pl.col("from_a")
-    lower = (src_ip < dst_ip) | ((src_ip == dst_ip) & (pl.col("src_port") <= pl.col("dst_port")).fill_null(True))
-    ends = {
-        f"{end}_{part}": pl.when(from_a).then(f"{this}_{part}").otherwise(f"{other}_{part}")
-        for end, this, other in [("a", "src", "dst"), ("b", "dst", "src")]
-        for part in ("ip", "port")
-    }
-    ordered = records.lazy().with_columns(from_a=lower).with_columns(**ends)
-    if "own_ip" in records.columns:
-        own_ip = pl.col("own_ip")
-        a_is_own = pl.when(own_ip == pl.col("a_ip")).then(True).when(own_ip == pl.col("b_ip")).then(False)
-        ordered = ordered.with_columns(a_is_own=a_is_own).drop("own_ip")
-    return ordered.drop("src_ip", "dst_ip", "src_port", "dst_port").collect()
-
-
-def _without_repeats(records: pl.DataFrame) -> pl.DataFrame:
-    """Drop records that were delivered twice. Equal records lie together, in runs with one start time."""
-    conversation, start, from_a = pl.col("conversation"), pl.col("start").dt.epoch("s"), pl.col("from_a")
-
-    def same_run(distance: int) -> pl.Expr:
-        return (conversation == conversation.shift(distance)) & (start == start.shift(distance))
-
-    suspect = (same_run(2) | (same_run(1) & (from_a == from_a.shift()))).fill_null(False)
-    suspects = records.filter(suspect)["conversation"]
-    if suspects.is_empty():
-        return records
-    doubtful = records.with_row_index().filter(conversation.is_in(suspects.implode()))
-    if "cached" in records.columns:
-        doubtful = doubtful.with_columns(
-            start=pl.when("cached").then(pl.col("start").dt.truncate("1s")).otherwise("start"),
-            end=pl.when("cached").then(None).otherwise("end"),
-        )
-    repeats = doubtful.filter(~pl.struct(pl.exclude("index", *KEY)).is_first_distinct())["index"]
-    return records.filter(~pl.int_range(pl.len(), dtype=pl.UInt32).is_in(repeats.implode()))
+    def _count(self, stats: IngestStats) -> None:
+        with self._lock:
+            self._stats.merge(stats)
 
 
-def _sum_conversations(records: pl.DataFrame) -> pl.DataFrame:
-    present, conversation = records.columns, pl.col("conversation")
-    observer = next((name for name in ("observer", "interface_id") if name in present), None)
-    watcher = pl.col(observer or "conversation").to_physical()
-    begins = conversation.ne_missing(conversation.shift())
-    sided, aggregates = _by_side(records)
-    aggregates |= {name: "first" for name in (*KEY, *RESOURCE_COLUMNS, "a_is_own") if name in present}
-    other_observer = ~begins & watcher.ne_missing(watcher.shift())
-    if (shared := sided.filter(other_observer)["conversation"]).is_empty():
-        return reduce_runs(sided, sided.select(begins).to_series(), aggregates)
-    # Every interface on the path logs the same packets. Believe the one that saw most.
-    is_shared = conversation.is_in(shared.implode())
-    alone, copies = sided.filter(~is_shared), sided.filter(is_shared).sort(conversation, observer, maintain_order=True)
-    by_observer = reduce_runs(
-        copies, copies.select(begins | other_observer).to_series(), aggregates | {"conversation": "first"}
-    )
-    most: dict[str, Aggregate] = {name: "max" if how == "sum" else how for name, how in aggregates.items()}
-    steps = [(alone, aggregates), (by_observer, most)]
-    return pl.concat(reduce_runs(rows, rows.select(begins).to_series(), how) for rows, how in steps if len(rows))
+def _each(work: Callable[[Part], Result], parts: list[Part]) -> Iterator[Result]:
+    return map(work, parts) if len(parts) == 1 else in_threads(partial(work, part) for part in parts)
 
 
-def _by_side(records: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, Aggregate]]:
-    """The records with a column for each end of what a sender reports, and how each column adds up."""
-    present, columns = records.columns, dict[str, tuple[pl.Expr, Aggregate]]()
-    sizes = [name for name in _SIZES if name in present]
-    is_attack = pl.lit(families(records["label"]) != BENIGN) if "label" in present else None
-    for end, sent in {"a": pl.col("from_a"), "b": ~pl.col("from_a")}.items():
-        columns |= {f"{end}_{name}": (pl.col(name) * sent, "sum") for name in sizes}
-        columns[f"{end}_start"] = pl.when(sent).then("start"), "min"
-        if "flags" in present:
-            columns[f"{end}_flags"] = pl.when(sent).then("flags"), "bitwise_or"
-        if "blocked" in present:
-            columns[f"{end}_passed"] = sent & ~pl.col("blocked").fill_null(False), "bitwise_or"
-        if "opens" in present:
-            columns[f"{end}_opens"] = sent & pl.col("opens"), "max"
-        if is_attack is not None:
-            columns[f"{end}_label"] = pl.when(sent).then(pl.col("label").cast(pl.String)), "max"
-            columns[f"{end}_attack"] = pl.when(sent & is_attack).then(pl.col("label").cast(pl.String)), "max"
-    columns |= {f"{name}_known": (pl.col(name).is_not_null(), "max") for name in sizes if records[name].has_nulls()}
-    columns |= {name: (pl.col(name), "max") for name in ("end", "sampled") if name in present}
-    if "continues" in present:
-        columns["continues"] = pl.col("continues").fill_null(False), "min"
-    if "outcome" in present:
-        # The outcomes are listed from the furthest that an attempt can get.
-        columns["furthest"] = pl.col("outcome").to_physical(), "min"
-    sided = records.with_columns(**{name: value for name, (value, _) in columns.items()})
-    return sided, {name: how for name, (_, how) in columns.items()}
-
-
-def _with_unknown_sizes(conversations: pl.DataFrame) -> pl.DataFrame:
-    """A sum of unknown counts comes out as zero, which would say that nothing was sent."""
-    doubtful = [name for name in _SIZES if f"{name}_known" in conversations.columns]
-    sizes = [pl.when(f"{name}_known").then(f"{end}_{name}") for end in "ab" for name in doubtful]
-    return conversations.with_columns(sizes).drop(f"{name}_known" for name in doubtful)
-
-
-def _lacks_sizes(conversations: pl.DataFrame) -> bool:
-    """What a firewall stopped has no size to miss."""
-    unsized = conversations.filter(pl.col("a_bytes").is_null())
-    return not (
-        unsized.filter(pl.col("a_passed") | pl.col("b_passed")) if "a_passed" in unsized else unsized
-    ).is_empty()
+def _size_bytes(draft: _Draft) -> int:
+    return sum(array.nbytes for array in draft.conversations)

@@ -1,13 +1,25 @@
-"""Which records belong to one conversation. Records are in address order, as `pairing` prepares them."""
+"""Which of a key's records belong to one conversation, and which period has those that cross an edge."""
 
-import polars as pl
+import numpy as np
 
+from flowwarden.ingest.host_pairs import HostPairs
+from flowwarden.ingest.ordering import Ordered
+from flowwarden.ingest.periods import MARGIN_US, PERIOD_US, SECOND_US
+from flowwarden.ingest.records import (
+    CONTINUES,
+    IS_BLOCKED,
+    TELLS_CONTINUATION,
+    UNKNOWN,
+    A,
+    B,
+    has,
+    packets_of,
+    sender,
+)
+from flowwarden.ingest.sizes import carries_payload
+from flowwarden.kernels import Array, Record, kernel, step
 from flowwarden.model.flow import TCP
-from flowwarden.model.outcome import carries_payload, ip_header_bytes
-from flowwarden.tables.keys import hash_of
 
-KEY = ["a_ip", "b_ip", "a_port", "b_port", "protocol"]
-PAIR = pl.col("a_ip").hash(1) ^ pl.col("b_ip").hash(2)
 # A longer silence ends a flow. Record times may be a minute late, and windows a minute apart.
 STITCH_GAP_S = 120
 # Unless what follows the silence cannot be a new connection.
@@ -18,85 +30,145 @@ _PACKETS_OF_A_WHOLE_CONNECTION = 7
 _FEW_CONNECTIONS, _RETURNS_BEYOND_CHANCE = 300, 3
 # The same exchange, made again from a fixed port, varies in size by less than this factor.
 _SIZE_SPREAD_OF_A_REPEAT = 2
-# More half seconds than any time has.
-_TIME_RANGE = 2**36
+# What began longer than this before an edge has shown its outcome and its size by then.
+_YOUNG_US = MARGIN_US // 2
+_NEVER_S = -(2**62)
+# A stretch of a key's records with no silence in it. Its largest record stands for a side, since several interfaces
+# may log the same packets.
+_SPELL = np.dtype(
+    [
+        *((name, "i8") for name in ("begin", "silence_s", "bytes")),
+        # For each end. `sent` and `passed` count records.
+        *((name, "i8", (2,)) for name in ("packets", "sent", "passed")),
+        *((name, "?") for name in ("has_payload", "may_be_open")),
+    ],
+    align=True,
+)
 
 
-def number_conversations(records: pl.DataFrame) -> pl.DataFrame:
-    """The records in order of key and time, with a rising `conversation` number."""
-    start_s, end_s = pl.col("start").dt.epoch("s"), pl.col("end").dt.epoch("s")
-    # One sort on one number: the key's hash, and then the time in half seconds. Of the records of one second, those
-    # that continue a connection take the later half, so that an opening decides whatever order they came in.
-    half_seconds = 2 * start_s
-    if "continues" in records.columns:
-        half_seconds += pl.when("continues").then(1).otherwise(0)
-    order = hash_of(KEY).cast(pl.Int128) * _TIME_RANGE + half_seconds.cast(pl.Int128)
-    ordered = records.rechunk()[records.select(order.arg_sort()).to_series()]
-    new_key = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in KEY)
-    # Each key gets its own stretch of one time line, so a single running maximum serves them all.
-    offset_s = pl.col("key").cast(pl.Int64) * _TIME_RANGE
-    silence_s = pl.col("silence_s")
-    gap_s = pl.lit(STITCH_GAP_S)
-    if "continues" in records.columns:
-        gap_s = pl.when("continues").then(CONTINUATION_GAP_S).otherwise(gap_s)
-    spells = (
-        ordered.with_columns(key=new_key.cum_sum())
-        .with_columns(silence_s=offset_s + start_s - (offset_s + end_s).cum_max().shift())
-        .with_columns(begins=(silence_s > gap_s).fill_null(True))
-    )
-    begins = spells["begins"].clone()
-    if len(doubtful := spells.filter("begins", silence_s <= CONTINUATION_GAP_S)["key"]):
-        begins.scatter(_resumptions(spells, doubtful), False)
-    return ordered.with_columns(conversation=begins.cum_sum().set_sorted())
+def stitch(ordered: Ordered, pairs: HostPairs) -> int:
+    """Mark each entry that `begins` a conversation. Returns how many do."""
+    spells = np.empty((ordered.keys["end"] - ordered.keys["begin"]).max(initial=0), _SPELL)
+    return _stitch(ordered, pairs.numbers, pairs.ends, np.bincount(pairs.numbers), spells)
 
 
-def _resumptions(records: pl.DataFrame, doubtful_keys: pl.Series) -> pl.Series:
-    """The rows at which a key comes back after a silence, and is still the same conversation."""
-    c = pl.col
-    spells = _spells(records.with_row_index("row").filter(c("key").is_in(doubtful_keys.implode())))
-    is_new_key = c("key").ne_missing(c("key").shift())
-    connections = records.lazy().filter(is_new_key).group_by(pair=PAIR).agg(connections=pl.len())
-    # An idle session sends keep-alives, and its last packets may come long after its data.
-    is_fragment = (c("a_packets") + c("b_packets") < _PACKETS_OF_A_WHOLE_CONNECTION) & c("spoke").cum_max().over("key")
-    is_held = (
-        (c("connections") <= _FEW_CONNECTIONS)
-        & (c("spoke").sum().over("key") >= _RETURNS_BEYOND_CHANCE)
-        & (c("bytes").max().over("key") > _SIZE_SPREAD_OF_A_REPEAT * c("bytes").min().over("key"))
-    )
+@step
+def _ends_spell(row: Record, silence_s: int) -> bool:
+    return silence_s > (CONTINUATION_GAP_S if has(row, CONTINUES) else STITCH_GAP_S)
+
+
+@kernel
+def hand_over(ordered: Ordered) -> None:
+    """A spell that begins shortly before an edge keeps its records in the margin after it.
+
+    Both periods must agree, so this looks at nothing but the records within a margin of the edge.
+    """
+    rows, entries = ordered.records.rows, ordered.entries
+    for key in ordered.keys:
+        period = np.int64(entries[key.begin].period)
+        for next_period in (period, period + 1):
+            edge_us = next_period * PERIOD_US
+            if not rows[entries[key.begin].row].start_us < edge_us <= rows[entries[key.end - 1].row].start_us:
+                continue
+            latest_s, is_young = _NEVER_S, False
+            for at in range(key.begin, key.end):
+                row = rows[entries[at].row]
+                if not edge_us - MARGIN_US <= row.start_us < edge_us + MARGIN_US:
+                    continue
+                if _ends_spell(row, row.start_us // SECOND_US - latest_s):
+                    is_young = edge_us - _YOUNG_US <= row.start_us < edge_us
+                if is_young and row.start_us >= edge_us:
+                    entries[at].is_owned = next_period != period
+                latest_s = max(latest_s, row.end_us // SECOND_US)
+
+
+@kernel
+def _stitch(ordered: Ordered, key_pairs: Array, ends: Array, keys_of_pairs: Array, spells: Array) -> int:
+    count = 0
+    for number in range(len(ordered.keys)):
+        key, pair = ordered.keys[number], key_pairs[number]
+        latest_s, spell_count, is_doubtful = _NEVER_S, 0, False
+        for at in range(key.begin, key.end):
+            entry = ordered.entries[at]
+            row = ordered.records.rows[entry.row]
+            silence_s = row.start_us // SECOND_US - latest_s
+            entry.begins = _ends_spell(row, silence_s)
+            if entry.begins:
+                spells[spell_count].begin, spells[spell_count].silence_s = at, silence_s
+                spell_count += 1
+                is_doubtful |= silence_s <= CONTINUATION_GAP_S
+            latest_s = max(latest_s, row.end_us // SECOND_US)
+        count += spell_count
+        if is_doubtful:
+            _describe(ordered, key, ends[pair, A].ip_header_bytes, spells)
+            count -= _resume(ordered.entries, spells, spell_count, keys_of_pairs[pair])
+    return count
+
+
+@step
+def _describe(ordered: Ordered, key: Record, ip_header_bytes: int, spells: Array) -> None:
+    number = -1
+    for at in range(key.begin, key.end):
+        row = ordered.records.rows[ordered.entries[at].row]
+        if ordered.entries[at].begins:
+            number += 1
+            new = spells[number]
+            new.bytes, new.has_payload, new.may_be_open = UNKNOWN, False, row.protocol == TCP
+            for end in (A, B):
+                new.packets[end], new.sent[end], new.passed[end] = UNKNOWN, 0, 0
+        spell, side, packets = spells[number], sender(row), packets_of(row)
+        spell.bytes, spell.packets[side] = max(spell.bytes, row.bytes), max(spell.packets[side], packets)
+        spell.sent[side] += 1
+        spell.passed[side] += 0 if has(row, IS_BLOCKED) else 1
+        spell.has_payload |= carries_payload(packets, row.bytes, ip_header_bytes)
+        # Where the source says which records continue a flow, nothing is inferred.
+        spell.may_be_open &= not has(row, TELLS_CONTINUATION)
+
+
+@step
+def _resume(entries: Array, spells: Array, count: int, keys_of_pair: int) -> int:
+    """Join each spell to the one before if it cannot be a new connection. Returns how many were joined."""
+    is_held = keys_of_pair <= _FEW_CONNECTIONS and _varies(spells, count)
+    resumed, had_payload, a_passed, b_passed = 0, False, False, False
+    for number in range(count):
+        spell = spells[number]
+        had_payload |= spell.has_payload
+        if spell.silence_s <= CONTINUATION_GAP_S:
+            # An idle session sends keep-alives, and its last packets may come long after its data.
+            is_open = spell.may_be_open and (is_held or (had_payload and _is_fragment(spell)))
+            if is_open or _is_late_reply(spell, spells[number - 1], (a_passed, b_passed)):
+                entries[spell.begin].begins = False
+                resumed += 1
+        a_passed |= spell.passed[A] > 0
+        b_passed |= spell.passed[B] > 0
+    return resumed
+
+
+@step
+def _varies(spells: Array, count: int) -> bool:
+    """Whether the key keeps coming back with payload, and not for the same exchange."""
+    with_payload, min_bytes, max_bytes = 0, np.inf, 0.0
+    for number in range(count):
+        spell = spells[number]
+        if spell.has_payload:
+            with_payload += 1
+        if spell.bytes != UNKNOWN:
+            min_bytes, max_bytes = min(min_bytes, spell.bytes), max(max_bytes, spell.bytes)
+    return with_payload >= _RETURNS_BEYOND_CHANCE and max_bytes > _SIZE_SPREAD_OF_A_REPEAT * min_bytes
+
+
+@step
+def _is_fragment(spell: Record) -> bool:
+    is_counted = max(spell.packets[A], spell.packets[B]) != UNKNOWN
+    return is_counted and max(spell.packets[A], 0) + max(spell.packets[B], 0) < _PACKETS_OF_A_WHOLE_CONNECTION
+
+
+@step
+def _is_late_reply(spell: Record, previous: Record, ever_passed: tuple[bool, bool]) -> bool:
+    if spell.sent[A] and spell.sent[B]:
+        return False
+    replier, asker = (A, B) if spell.sent[A] else (B, A)
+    if spell.passed[replier]:
+        return previous.passed[asker] > 0 and previous.sent[replier] == 0
     # A firewall forgets a request after a while, and then rejects the reply.
-    is_late_reply = pl.any_horizontal(
-        c(f"{end}_sent")
-        & ~c(f"{peer}_sent")
-        & pl.when(c(f"{end}_passed"))
-        .then(c(f"{peer}_passed").shift() & ~c(f"{end}_sent").shift())
-        .otherwise(c(f"{peer}_passed").cum_max().over("key"))
-        for end, peer in ("ab", "ba")
-    )
-    resumes = is_late_reply | (c("may_be_open") & (is_fragment | is_held))
-    counted = spells.lazy().join(connections, on="pair", how="left", maintain_order="left")
-    return counted.filter(c("silence_s") <= CONTINUATION_GAP_S, resumes).collect()["row"]
-
-
-def _spells(records: pl.DataFrame) -> pl.DataFrame:
-    """A row for each stretch of a key's records that has no silence in it."""
-    c, present = pl.col, records.columns
-    blocked = c("blocked").fill_null(False) if "blocked" in present else pl.lit(False)
-    # Where the source says which records continue a flow, nothing is inferred.
-    is_untold = c("continues").is_null() if "continues" in present else pl.lit(True)
-    sides: dict[str, pl.Expr] = {}
-    for end, sent in {"a": c("from_a"), "b": ~c("from_a")}.items():
-        # The largest record stands for the side, since several interfaces may log the same packets.
-        sides |= {f"{end}_packets": c("packets") * sent, f"{end}_sent": sent, f"{end}_passed": sent & ~blocked}
-    return (
-        records.lazy()
-        .with_columns(
-            spell=c("begins").cum_sum(),
-            pair=PAIR,
-            spoke=carries_payload(c("packets"), c("bytes"), ip_header_bytes(c("a_ip"))).fill_null(False),
-            may_be_open=(c("protocol") == TCP) & is_untold,
-            **sides,
-        )
-        .group_by("spell", maintain_order=True)
-        .agg(pl.first("row", "key", "pair", "silence_s"), pl.min("may_be_open"), pl.max("spoke", "bytes", *sides))
-        .collect()
-    )
+    return ever_passed[asker]

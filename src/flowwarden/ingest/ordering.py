@@ -1,0 +1,223 @@
+"""A part's records in order of key and time, each once. A key is a period, a scope, two endpoints and a protocol."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flowwarden.ingest.periods import BUCKET_BITS, MARGIN_US, SECOND_US, bucket_of, period_of
+from flowwarden.ingest.records import (
+    CONTINUES,
+    IS_CACHED,
+    IS_EARLIER,
+    KEY_MARKS,
+    A,
+    B,
+    Records,
+    address_of,
+    has,
+    hash_of_pair,
+    payload_of,
+)
+from flowwarden.ingest.words import joined
+from flowwarden.kernels import Array, Record, kernel, step
+
+# A record as one period sees it. The period `owns` it if its bytes go to that period's flows.
+ENTRY = np.dtype(
+    [("row", "u4"), ("period", "i4"), ("scope", "u4"), ("is_owned", "?"), ("is_earlier", "?"), ("begins", "?")],
+    align=True,
+)
+# Its entries are those from `begin` up to `end`. Each end has a scope, though only a private address shows it.
+KEY = np.dtype([("begin", "u4"), ("end", "u4"), ("scopes", "u4", (2,))], align=True)
+
+
+class Ordered(NamedTuple):
+    records: Records
+    entries: Array
+    keys: Array
+
+
+def in_order(records: Records, periods: range, by_period: bool) -> tuple[Ordered, int]:
+    """Also returns how many of the periods' new records were delivered twice."""
+    # One sort of words brings each key together. A word is a hash and then a sighting: twice the row, plus one if
+    # the row is in the period's margin.
+    words = np.empty(2 * len(records.rows), np.uint64)
+    sighting_bits = len(words).bit_length()
+    words = words[: _list_sightings(records, periods.start, periods.stop, by_period, sighting_bits, words)]
+    words.sort()
+    payload_bytes = np.empty(len(words) if len(records.payload_bytes) else 0, np.int64)
+    near = records._replace(rows=np.empty(len(words), records.rows.dtype), payload_bytes=payload_bytes)
+    entries, runs = np.empty(len(words), ENTRY), np.empty(len(words), KEY)
+    runs = runs[: _gather(records, words, sighting_bits, by_period, near, entries, runs)]
+    sort_each(Ordered(near, entries, runs))
+    keys = np.empty(len(words), KEY)
+    key_count, repeats = _list_keys(Ordered(near, entries, runs), keys)
+    return Ordered(near, entries, keys[:key_count]), repeats
+
+
+def sort_each(ordered: Ordered) -> None:
+    """Put the entries of each key in order."""
+    _merge_sort(ordered, np.empty(len(ordered.entries), ENTRY))
+
+
+@step
+def _neighbour(start_us: int, by_period: bool) -> int:
+    """The period that has this time in its margin, or else the time's own."""
+    before, after = period_of(start_us - MARGIN_US, by_period), period_of(start_us + MARGIN_US, by_period)
+    return before + after - period_of(start_us, by_period)
+
+
+@step
+def _service(row: Record) -> int:
+    """The ports and the protocol as one number, for comparing and hashing."""
+    return (row.marks & KEY_MARKS) << 40 | np.int64(row.protocol) << 32 | np.int64(row.a_port) << 16 | row.b_port
+
+
+@kernel
+def _list_sightings(records: Records, first: int, stop: int, by_period: bool, sighting_bits: int, words: Array) -> int:
+    count, shift = 0, np.uint64(sighting_bits)
+    for at in range(len(records.rows)):
+        row = records.rows[at]
+        pair = hash_of_pair(address_of(row, A, records.hosts), address_of(row, B, records.hosts))
+        # With the bucket first, flows come in one order however a period is divided.
+        key = bucket_of(pair) << np.uint64(64 - BUCKET_BITS) | joined(pair, _service(row)) >> np.uint64(BUCKET_BITS)
+        word = key >> shift << shift | np.uint64(2 * at)
+        home, neighbour = period_of(row.start_us, by_period), _neighbour(row.start_us, by_period)
+        if first <= home < stop:
+            words[count] = word
+            count += 1
+        if neighbour != home and first <= neighbour < stop:
+            words[count] = word + np.uint64(1)
+            count += 1
+    return count
+
+
+@kernel
+def _gather(
+    records: Records, words: Array, sighting_bits: int, by_period: bool, near: Records, entries: Array, runs: Array
+) -> int:
+    """Copy the rows of each hash next to each other, unless they are all in margins. Returns the number of runs."""
+    shift = np.uint64(sighting_bits)
+    count = run_count = begin = 0
+    is_wanted = False
+    for at in range(len(words)):
+        row, is_margin = (words[at] ^ (words[at] >> shift << shift)) >> np.uint64(1), words[at] & np.uint64(1) != 0
+        source, entry = records.rows[row], entries[count]
+        near.rows[count] = source
+        if len(near.payload_bytes):
+            near.payload_bytes[count] = records.payload_bytes[row]
+        entry.row, entry.scope = count, records.origins[source.origin].scope
+        entry.period = _neighbour(source.start_us, by_period) if is_margin else period_of(source.start_us, by_period)
+        entry.is_owned, entry.is_earlier, entry.begins = not is_margin, has(source, IS_EARLIER), False
+        count += 1
+        is_wanted |= not is_margin
+        if at + 1 == len(words) or words[at + 1] >> shift != words[at] >> shift:
+            if is_wanted:
+                runs[run_count].begin, runs[run_count].end = begin, count
+                run_count += 1
+                begin = count
+            count, is_wanted = begin, False
+    return run_count
+
+
+@step
+def _key(records: Records, entry: Record) -> tuple[int, ...]:
+    row = records.rows[entry.row]
+    return np.int64(entry.period), np.int64(row.a) << 32 | np.int64(row.b), _service(row), np.int64(entry.scope)
+
+
+@step
+def is_same_but_for_scope(records: Records, one: Record, other: Record) -> bool:
+    return _key(records, one)[:3] == _key(records, other)[:3]
+
+
+@step
+def _moment(row: Record) -> tuple[int, ...]:
+    """Of the records of one second, those that continue a connection come last, so that an opening decides."""
+    return row.start_us // SECOND_US, row.marks & CONTINUES, row.marks & ~IS_EARLIER
+
+
+@step
+def _content(records: Records, entry: Record) -> tuple[int, ...]:
+    row = records.rows[entry.row]
+    rank = np.int64(records.origins[row.origin].rank)
+    return rank, np.int64(row.packets), row.bytes, payload_of(records, entry.row), np.int64(row.flags)
+
+
+@step
+def _precedes(records: Records, one: Record, other: Record) -> bool:
+    """The order is total, so that it does not depend on how the records came."""
+    first, second = records.rows[one.row], records.rows[other.row]
+    if _key(records, one) != _key(records, other):
+        return _key(records, one) < _key(records, other)
+    if _moment(first) != _moment(second):
+        return _moment(first) < _moment(second)
+    if _content(records, one) != _content(records, other):
+        return _content(records, one) < _content(records, other)
+    return (first.start_us, first.end_us) < (second.start_us, second.end_us)
+
+
+@kernel
+def _merge_sort(ordered: Ordered, spare: Array) -> None:
+    records, entries, keys = ordered
+    for key in keys:
+        begin, end, width = np.int64(key.begin), np.int64(key.end), 1
+        while width < end - begin:
+            middle = begin + width
+            while middle < end:
+                # The left half is set aside, and merged with the right half into their own place.
+                for at in range(width):
+                    spare[at] = entries[middle - width + at]
+                left, right, right_end = 0, middle, min(middle + width, end)
+                while left < width:
+                    place = right - width + left
+                    if right < right_end and _precedes(records, entries[right], spare[left]):
+                        entries[place] = entries[right]
+                        right += 1
+                    else:
+                        entries[place] = spare[left]
+                        left += 1
+                middle += 2 * width
+            width *= 2
+
+
+@step
+def _repeats(records: Records, one: Record, other: Record) -> bool:
+    first, second = records.rows[one.row], records.rows[other.row]
+    return (
+        first.bytes == second.bytes
+        and _moment(first) == _moment(second)
+        and _content(records, one) == _content(records, other)
+        and (has(first, IS_CACHED) or (first.start_us, first.end_us) == (second.start_us, second.end_us))
+    )
+
+
+@kernel
+def _list_keys(runs: Ordered, keys: Array) -> tuple[int, int]:
+    """Drops repeated entries, and keys that are only in margins. Returns how many keys and new repeats there are."""
+    records, entries = runs.records, runs.entries
+    count = key_count = repeats = 0
+    for run in runs.keys:
+        at, end = np.int64(run.begin), np.int64(run.end)
+        while at < end:
+            key, begin, is_wanted, has_come_now = _key(records, entries[at]), count, False, False
+            while at < end and _key(records, entries[at]) == key:
+                entry = entries[at]
+                if count > begin and _repeats(records, entries[count - 1], entry):
+                    if entry.is_owned and has_come_now and not entry.is_earlier:
+                        repeats += 1
+                    entries[count - 1].is_earlier |= entry.is_earlier
+                    has_come_now |= not entry.is_earlier
+                else:
+                    is_wanted |= entry.is_owned
+                    has_come_now = not entry.is_earlier
+                    entries[count] = entry
+                    count += 1
+                at += 1
+            if is_wanted:
+                listed = keys[key_count]
+                listed.begin, listed.end = begin, count
+                listed.scopes[A] = listed.scopes[B] = entries[begin].scope
+                key_count += 1
+            else:
+                count = begin
+    return key_count, repeats

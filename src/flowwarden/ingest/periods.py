@@ -1,0 +1,85 @@
+"""Periods, the keys under which their records are filed, and the parts in which they are worked on.
+
+Time is filed in stretches. Stretch 2p is the edge at which period p begins, a margin on either side of that moment,
+and stretch 2p + 1 is the middle of the period. So a period sees three stretches, and shares two of them.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from flowwarden.kernels import step
+
+PERIOD_S, MARGIN_S = 6 * 3600, 3600
+SECOND_US = 10**6
+PERIOD_US, MARGIN_US = PERIOD_S * SECOND_US, MARGIN_S * SECOND_US
+# A pair of hosts is in the bucket that the first bits of its hash name.
+BUCKET_BITS = 8
+_BUCKETS = 2**BUCKET_BITS
+# Small enough for the processor's cache, and large enough that a part's fixed costs do not count.
+PART_ROWS = 2**17
+
+
+class Part(NamedTuple):
+    """Some buckets of one period, or all buckets of some periods."""
+
+    periods: range
+    buckets: range
+
+    def keys(self) -> list[range]:
+        first, last = 2 * self.periods.start, 2 * self.periods.stop
+        if len(self.buckets) == _BUCKETS:
+            return [range(first * _BUCKETS, (last + 1) * _BUCKETS)]
+        bases = (stretch * _BUCKETS for stretch in range(first, last + 1))
+        return [range(base + self.buckets.start, base + self.buckets.stop) for base in bases]
+
+
+@step
+def period_of(time_us: int, by_period: bool) -> int:
+    return time_us // PERIOD_US if by_period else 0
+
+
+@step
+def bucket_of(pair_hash: np.uint64) -> np.uint64:
+    return pair_hash >> np.uint64(64 - BUCKET_BITS)
+
+
+@step
+def filing_key(start_us: int, pair_hash: np.uint64, by_period: bool) -> int:
+    stretch = period_of(start_us - MARGIN_US, by_period) + period_of(start_us + MARGIN_US, by_period) + 1
+    return stretch * _BUCKETS + np.int64(bucket_of(pair_hash))
+
+
+def rounds(counts: Counter[int], wanted: Collection[int] | None) -> Iterator[list[Part]]:
+    """Lists of parts, each of which makes up whole periods. `counts` are the rows of each key."""
+    sizes: defaultdict[int, Counter[int]] = defaultdict(Counter)
+    for key, count in counts.items():
+        stretch, bucket = divmod(key, _BUCKETS)
+        for period in {(stretch - 1) // 2, stretch // 2}:
+            sizes[period][bucket] += count
+    small: list[int] = []
+    small_rows = 0
+    for period in sorted(sizes):
+        rows, is_wanted = sizes[period].total(), wanted is None or period in wanted
+        if small and (not is_wanted or small_rows + rows > PART_ROWS):
+            yield [Part(range(small[0], small[-1] + 1), range(_BUCKETS))]
+            small, small_rows = [], 0
+        if is_wanted and rows > PART_ROWS:
+            yield [Part(range(period, period + 1), buckets) for buckets in _divided(sizes[period])]
+        elif is_wanted:
+            small.append(period)
+            small_rows += rows
+    if small:
+        yield [Part(range(small[0], small[-1] + 1), range(_BUCKETS))]
+
+
+def _divided(sizes: Counter[int]) -> Iterator[range]:
+    first = rows = 0
+    for bucket in sorted(sizes):
+        if rows and rows + sizes[bucket] > PART_ROWS:
+            yield range(first, bucket)
+            first, rows = bucket, 0
+        rows += sizes[bucket]
+    yield range(first, _BUCKETS)

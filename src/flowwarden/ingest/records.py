@@ -1,0 +1,267 @@
+"""One-way records as fixed-width rows. The lower endpoint is called `a`, so that both directions have one key."""
+
+from collections import Counter
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from flowwarden.ingest.origins import Origins
+from flowwarden.ingest.periods import Part, filing_key
+from flowwarden.kernels import Array, Record, kernel, step
+from flowwarden.model.addresses import IPV4_BASE, halves
+from flowwarden.model.hosts import NO_SCOPE, Hosts, mixed
+from flowwarden.tables.row_buffer import RowBuffer
+
+# `a` and `b` are IPv4 addresses as they are, which saves looking them up, or else numbers from `Hosts`.
+ROW = np.dtype(
+    [
+        *((name, "i8") for name in ("start_us", "end_us", "bytes")),
+        *((name, "u4") for name in ("packets", "origin", "a", "b")),
+        *((name, "u2") for name in ("a_port", "b_port", "marks")),
+        ("protocol", "u1"),
+        ("flags", "u1"),
+    ],
+    align=True,
+)
+# The bits of `marks`.
+(
+    IS_NUMBERED, LACKS_A_PORT, LACKS_B_PORT, LACKS_PROTOCOL, IS_FROM_B, SENDER_IS_OWN, RECEIVER_IS_OWN, HAS_FLAGS,
+    IS_BLOCKED, OPENS, TELLS_CONTINUATION, CONTINUES, IS_CACHED, IS_SAMPLED, IS_EARLIER,
+) = (1 << bit for bit in range(15))  # fmt: skip
+KEY_MARKS = IS_NUMBERED | LACKS_A_PORT | LACKS_B_PORT | LACKS_PROTOCOL
+# The two ends, as indices.
+A, B = 0, 1
+# In place of a size, a port or a protocol.
+UNKNOWN = -1
+_UNKNOWN_PACKETS = 2**32 - 1
+MAX_PACKETS = _UNKNOWN_PACKETS - 1
+_ROW_WITH_PAYLOAD = np.dtype([("row", ROW), ("payload_bytes", "i8")])
+_SIZES = ("packets", "bytes", "payload_bytes")
+_PLAIN_MARKS = {
+    "blocked": IS_BLOCKED, "opens": OPENS, "continues": CONTINUES, "cached": IS_CACHED, "sampled": IS_SAMPLED,
+}  # fmt: skip
+_IPV4_BASE = np.uint64(IPV4_BASE)
+
+
+class Records(NamedTuple):
+    """What kernels need to read rows."""
+
+    rows: Array
+    # For each row, or empty if no row has any.
+    payload_bytes: Array
+    origins: Array
+    hosts: Array
+
+
+class _Addresses(NamedTuple):
+    src_high: Array
+    src_low: Array
+    dst_high: Array
+    dst_low: Array
+
+
+class _Columns(NamedTuple):
+    start_us: Array
+    end_us: Array
+    src_port: Array
+    dst_port: Array
+    protocol: Array
+    packets: Array
+    bytes: Array
+    flags: Array
+    marks: Array
+    origin: Array
+
+
+class RecordStore:
+    """Rows filed by time and pair of hosts. Any thread may add."""
+
+    def __init__(self, hosts: Hosts, by_period: bool) -> None:
+        self._hosts, self._by_period = hosts, by_period
+        self.origins = Origins()
+        self._plain, self._with_payload = RowBuffer(ROW), RowBuffer(_ROW_WITH_PAYLOAD)
+        self.has_payload = False
+
+    def add(self, records: pl.DataFrame, is_earlier: bool) -> None:
+        records = _with_reverse_records(records)
+        addresses = _addresses(records)
+        rows, keys = np.empty(len(records), ROW), np.empty(len(records), np.int64)
+        if _pack(addresses, self._columns(records, is_earlier), self._by_period, rows, keys):
+            self._number_hosts(rows, addresses)
+        if "payload_bytes" in records.columns:
+            wide = np.empty(len(rows), _ROW_WITH_PAYLOAD)
+            wide["row"], wide["payload_bytes"] = rows, _filled(records["payload_bytes"], pl.Int64, UNKNOWN)
+            self._with_payload.add(wide, keys)
+            self.has_payload = True
+        else:
+            self._plain.add(rows, keys)
+
+    def _columns(self, records: pl.DataFrame, is_earlier: bool) -> _Columns:
+        has_flags = "flags" in records.columns
+        packets = records["packets"].cast(pl.Int64).clip(0, MAX_PACKETS)
+        return _Columns(
+            _filled(records["start"].dt.epoch("us"), pl.Int64),
+            _filled(records["end"].dt.epoch("us"), pl.Int64, np.iinfo(np.int64).min),
+            _filled(records["src_port"], pl.UInt16),
+            _filled(records["dst_port"], pl.UInt16),
+            _filled(records["protocol"], pl.UInt8),
+            _filled(packets, pl.Int64, _UNKNOWN_PACKETS),
+            _filled(records["bytes"], pl.Int64, UNKNOWN),
+            _filled(records["flags"], pl.UInt8) if has_flags else np.zeros(len(records), np.uint8),
+            _marks(records, is_earlier),
+            self.origins.numbers(records),
+        )
+
+    def _number_hosts(self, rows: Array, addresses: _Addresses) -> None:
+        places = np.flatnonzero(rows["marks"] & IS_NUMBERED)
+        # Which scope an end has is known only once its records have met.
+        scopes = np.full(len(places), NO_SCOPE, np.uint32)
+        src = self._hosts.numbers_of(addresses.src_high[places], addresses.src_low[places], scopes)
+        dst = self._hosts.numbers_of(addresses.dst_high[places], addresses.dst_low[places], scopes)
+        is_from_b = rows["marks"][places] & IS_FROM_B != 0
+        rows["a"][places], rows["b"][places] = np.where(is_from_b, dst, src), np.where(is_from_b, src, dst)
+
+    def counts(self) -> Counter[int]:
+        return self._plain.counts() + self._with_payload.counts()
+
+    def take(self, part: Part, origins: Array) -> Records:
+        rows, payload_bytes = _taken(self._plain, part), np.empty(0, np.int64)
+        if self.has_payload:
+            wide = _taken(self._with_payload, part)
+            payload_bytes = np.concatenate([np.full(len(rows), UNKNOWN), wide["payload_bytes"]])
+            rows = np.concatenate([rows, wide["row"]])
+        return Records(rows, payload_bytes, origins, self._hosts.table)
+
+
+def pair_hash(records: pl.DataFrame) -> Array:
+    """The same for both directions, and in every process."""
+    hashes = np.empty(len(records), np.uint64)
+    _hash_pairs(_addresses(records), hashes)
+    return hashes
+
+
+def _taken(buffer: RowBuffer, part: Part) -> Array:
+    pieces = [buffer.take(keys) for keys in part.keys()]  # noqa: SIM118
+    # NumPy copies bytes many times faster than structures.
+    return np.concatenate([piece.view(np.uint8) for piece in pieces]).view(pieces[0].dtype)
+
+
+def _with_reverse_records(records: pl.DataFrame) -> pl.DataFrame:
+    if "reverse_packets" not in records.columns:
+        return records
+    sizes = {name: f"reverse_{name}" for name in _SIZES if f"reverse_{name}" in records.columns}
+    swapped = {"src_ip": "dst_ip", "src_port": "dst_port", **sizes}
+    reverse = records.filter(pl.coalesce("reverse_packets", "reverse_bytes") > 0)
+    reverse = reverse.rename(swapped | {b: a for a, b in swapped.items()}).drop("opens", "flags", strict=False)
+    return pl.concat([records, reverse], how="diagonal").drop(sizes.values())
+
+
+def _addresses(records: pl.DataFrame) -> _Addresses:
+    return _Addresses(*halves(records["src_ip"]), *halves(records["dst_ip"]))
+
+
+def _filled(column: pl.Series, dtype: type[pl.DataType], filler: int = 0) -> Array:
+    column = column if column.dtype == dtype else column.cast(dtype)
+    return (column.fill_null(filler) if column.has_nulls() else column).to_numpy()
+
+
+def _marks(records: pl.DataFrame, is_earlier: bool) -> Array:
+    """As if each record were from `a`."""
+    present = records.columns
+    tests = {mark: pl.col(name) for name, mark in _PLAIN_MARKS.items() if name in present}
+    for name, mark in [("src_port", LACKS_A_PORT), ("dst_port", LACKS_B_PORT), ("protocol", LACKS_PROTOCOL)]:
+        if records[name].has_nulls():
+            tests[mark] = pl.col(name).is_null()
+    for name, mark in [("flags", HAS_FLAGS), ("continues", TELLS_CONTINUATION)]:
+        if name in present:
+            tests[mark] = pl.col(name).is_not_null()
+    for name, mark in [("src_ip", SENDER_IS_OWN), ("dst_ip", RECEIVER_IS_OWN)]:
+        if "own_ip" in present:
+            tests[mark] = pl.col(name) == pl.col("own_ip")
+    marks = [pl.when(test).then(pl.lit(mark, pl.UInt16)).otherwise(0) for mark, test in tests.items()]
+    every_row = pl.repeat(IS_EARLIER if is_earlier else 0, len(records), dtype=pl.UInt16)
+    return records.select(reduce(or_, marks, every_row)).to_series().to_numpy()
+
+
+@step
+def has(row: Record, mark: int) -> bool:
+    return row.marks & mark != 0
+
+
+@step
+def sender(row: Record) -> int:
+    return B if has(row, IS_FROM_B) else A
+
+
+@step
+def packets_of(row: Record) -> int:
+    return UNKNOWN if row.packets == _UNKNOWN_PACKETS else np.int64(row.packets)
+
+
+@step
+def payload_of(records: Records, row: int) -> int:
+    return records.payload_bytes[row] if len(records.payload_bytes) else UNKNOWN
+
+
+@step
+def address_of(row: Record, end: int, hosts: Array) -> tuple[np.uint64, np.uint64]:
+    """The upper and the lower half."""
+    held = row.a if end == A else row.b
+    if has(row, IS_NUMBERED):
+        return hosts[held].high, hosts[held].low
+    return np.uint64(0), _IPV4_BASE + np.uint64(held)
+
+
+@step
+def is_ipv4(address: tuple[np.uint64, np.uint64]) -> bool:
+    high, low = address
+    return (high == 0) & (low >> np.uint64(32) == _IPV4_BASE >> np.uint64(32))
+
+
+@step
+def address_hash(address: tuple[np.uint64, np.uint64]) -> np.uint64:
+    high, low = address
+    return mixed(low ^ mixed(high))
+
+
+@step
+def hash_of_pair(one: tuple[np.uint64, np.uint64], other: tuple[np.uint64, np.uint64]) -> np.uint64:
+    return address_hash(one) + address_hash(other)
+
+
+@kernel
+def _hash_pairs(ends: _Addresses, hashes: Array) -> None:
+    for at in range(len(hashes)):
+        hashes[at] = hash_of_pair((ends.src_high[at], ends.src_low[at]), (ends.dst_high[at], ends.dst_low[at]))
+
+
+@kernel
+def _pack(ends: _Addresses, columns: _Columns, by_period: bool, rows: Array, keys: Array) -> int:
+    """Returns how many rows still need their hosts' numbers."""
+    unnumbered = 0
+    for at in range(len(rows)):
+        src, dst = (ends.src_high[at], ends.src_low[at]), (ends.dst_high[at], ends.dst_low[at])
+        src_port, dst_port, marks = columns.src_port[at], columns.dst_port[at], np.int64(columns.marks[at])
+        lacking_ports = marks & (LACKS_A_PORT | LACKS_B_PORT)
+        if is_ipv4(src) & is_ipv4(dst):
+            is_from_b = src[1] > dst[1]
+        else:
+            is_from_b = src > dst
+            marks |= IS_NUMBERED
+            unnumbered += 1
+        if src == dst:
+            is_from_b = not lacking_ports and src_port > dst_port
+        if lacking_ports in (LACKS_A_PORT, LACKS_B_PORT) and is_from_b:
+            marks ^= LACKS_A_PORT | LACKS_B_PORT
+        row = rows[at]
+        row.a, row.b = (dst[1], src[1]) if is_from_b else (src[1], dst[1])
+        row.a_port, row.b_port = (dst_port, src_port) if is_from_b else (src_port, dst_port)
+        row.marks = marks | IS_FROM_B if is_from_b else marks
+        row.start_us, row.end_us = columns.start_us[at], max(columns.start_us[at], columns.end_us[at])
+        row.packets, row.bytes = columns.packets[at], columns.bytes[at]
+        row.protocol, row.flags, row.origin = columns.protocol[at], columns.flags[at], columns.origin[at]
+        keys[at] = filing_key(row.start_us, hash_of_pair(src, dst), by_period)
+    return unnumbered
