@@ -90,7 +90,7 @@ def _optional_columns(
     ends = conversations.ends.ravel()
     named = {resource.name: resource.gather(columns.origin) for resource in origins.resources}
     named["first"] = pl.Series(columns.is_first)
-    named["resolution_s"] = pl.Series(resolutions_s(conversations, *known.windows).repeat(2)).gather(columns.ends[_SRC])
+    named["resolution_s"] = pl.Series(resolutions_s(conversations, *known.windows).repeat(2).take(columns.ends[_SRC]))
     scopes = origins.scopes.gather(np.where(ends["is_private"], ends["scope"], NO_SCOPE))
     for name, role in _ROLES.items():
         named[f"{name}_local"] = _only_where(columns.is_local[role], True)
@@ -115,7 +115,7 @@ def _with_nulls(values: Array, unknown: int = UNKNOWN) -> pl.Series:
 
 def _only_where(holds: Array, value: bool) -> pl.Series:
     """Null elsewhere."""
-    return pl.select(pl.when(pl.Series(holds)).then(value)).to_series()
+    return pl.Series([None, value], dtype=pl.Boolean).gather(holds.astype(np.uint32))
 
 
 def _typed(series: pl.Series, dtype: Any) -> pl.Series:

@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 
 from flowwarden.ingest.ordering import Ordered
-from flowwarden.ingest.records import IS_NUMBERED, A, B, address_hash, address_of, is_ipv4
+from flowwarden.ingest.records import IS_NUMBERED, A, B, address_of, folded, is_ipv4
 from flowwarden.ingest.words import joined, numbered
 from flowwarden.kernels import Array, Record, kernel, step
-from flowwarden.model.addresses import from_halves
-from flowwarden.model.locality import PRIVATE
+from flowwarden.model.addresses import ADDRESS, from_halves, network_range, parse_network
+from flowwarden.model.locality import PRIVATE_NETWORKS
 
 # Each hash is of the period too, and is the same in every process.
 END = np.dtype(
@@ -24,6 +24,14 @@ END = np.dtype(
     align=True,
 )
 _IPV4_HEADER_BYTES, _IPV6_HEADER_BYTES = 20, 40
+# The halves of each private network's first address, and of its mask.
+_PRIVATE = np.array(
+    [
+        (*divmod(first, 2**64), *divmod(2**128 - 1 - (last - first), 2**64))
+        for first, last in (network_range(parse_network(text)) for text in PRIVATE_NETWORKS)
+    ],
+    np.uint64,
+)
 
 
 class HostPairs(NamedTuple):
@@ -38,12 +46,21 @@ class HostPairs(NamedTuple):
 def host_pairs(ordered: Ordered, scope_hashes: Array) -> HostPairs:
     words = np.empty(len(ordered.keys), np.uint64)
     _hash_pairs(ordered, words)
-    numbers, firsts, _ = numbered(words)
+    numbers, firsts = numbered(words)
     ends, halves = np.empty((len(firsts), 2), END), np.empty((2, len(firsts), 2), np.uint64)
     _describe_ends(ordered, firsts, scope_hashes, ends, halves)
-    addresses = from_halves(halves[0].ravel(), halves[1].ravel())
-    ends["is_private"] = pl.select(PRIVATE.holds(pl.lit(addresses))).to_series().to_numpy().reshape(-1, 2)
-    return HostPairs(numbers, ends, addresses)
+    high, low = halves.reshape(2, -1)
+    return HostPairs(numbers, ends, from_halves(high, low) if high.any() else pl.Series(low).cast(ADDRESS))
+
+
+@step
+def _is_private(address: tuple[np.uint64, np.uint64]) -> bool:
+    high, low = address
+    is_private = False
+    for at in range(len(_PRIVATE)):
+        network_high, network_low, mask_high, mask_low = _PRIVATE[at, 0], _PRIVATE[at, 1], _PRIVATE[at, 2], _PRIVATE[at, 3]
+        is_private |= (high & mask_high == network_high) & (low & mask_low == network_low)
+    return is_private
 
 
 @step
@@ -70,7 +87,7 @@ def _describe_ends(ordered: Ordered, firsts: Array, scope_hashes: Array, ends: A
         for side in (A, B):
             address, end = address_of(ordered.records.rows[entry.row], side, ordered.records.hosts), ends[pair, side]
             halves[0, pair, side], halves[1, pair, side] = address
-            end.period, end.scope = entry.period, key.scopes[side]
-            end.address_hash = joined(address_hash(address), end.period)
+            end.period, end.scope, end.is_private = entry.period, key.scopes[side], _is_private(address)
+            end.address_hash = joined(folded(address), end.period)
             end.scope_hash = joined(scope_hashes[end.scope], end.period)
             end.ip_header_bytes = _IPV4_HEADER_BYTES if is_ipv4(address) else _IPV6_HEADER_BYTES

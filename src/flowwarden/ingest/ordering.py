@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowwarden.ingest.periods import BUCKET_BITS, MARGIN_US, SECOND_US, bucket_of, period_of
+from flowwarden.ingest.periods import BUCKET_BITS, SECOND_US, bucket_of, periods_of
 from flowwarden.ingest.records import (
     CONTINUES,
     IS_CACHED,
@@ -44,12 +44,14 @@ def in_order(records: Records, periods: range, by_period: bool) -> tuple[Ordered
     sighting_bits = len(words).bit_length()
     words = words[: _list_sightings(records, periods.start, periods.stop, by_period, sighting_bits, words)]
     words.sort()
-    payload_bytes = np.empty(len(words) if len(records.payload_bytes) else 0, np.int64)
-    near = records._replace(rows=np.empty(len(words), records.rows.dtype), payload_bytes=payload_bytes)
-    entries, runs = np.empty(len(words), ENTRY), np.empty(len(words), KEY)
-    runs = runs[: _gather(records, words, sighting_bits, by_period, near, entries, runs)]
+    sightings, runs = np.empty(len(words), np.uint32), np.empty(len(words), KEY)
+    count, run_count = _list_runs(words, sighting_bits, sightings, runs)
+    payload_bytes = np.empty(count if len(records.payload_bytes) else 0, np.int64)
+    near = records._replace(rows=np.empty(count, records.rows.dtype), payload_bytes=payload_bytes)
+    entries, runs = np.empty(count, ENTRY), runs[:run_count]
+    _gather(records, sightings, by_period, near, entries)
     sort_each(Ordered(near, entries, runs))
-    keys = np.empty(len(words), KEY)
+    keys = np.empty(count, KEY)
     key_count, repeats = _list_keys(Ordered(near, entries, runs), keys)
     return Ordered(near, entries, keys[:key_count]), repeats
 
@@ -57,13 +59,6 @@ def in_order(records: Records, periods: range, by_period: bool) -> tuple[Ordered
 def sort_each(ordered: Ordered) -> None:
     """Put the entries of each key in order."""
     _merge_sort(ordered, np.empty(len(ordered.entries), ENTRY))
-
-
-@step
-def _neighbour(start_us: int, by_period: bool) -> int:
-    """The period that has this time in its margin, or else the time's own."""
-    before, after = period_of(start_us - MARGIN_US, by_period), period_of(start_us + MARGIN_US, by_period)
-    return before + after - period_of(start_us, by_period)
 
 
 @step
@@ -81,7 +76,7 @@ def _list_sightings(records: Records, first: int, stop: int, by_period: bool, si
         # With the bucket first, flows come in one order however a period is divided.
         key = bucket_of(pair) << np.uint64(64 - BUCKET_BITS) | joined(pair, _service(row)) >> np.uint64(BUCKET_BITS)
         word = key >> shift << shift | np.uint64(2 * at)
-        home, neighbour = period_of(row.start_us, by_period), _neighbour(row.start_us, by_period)
+        home, neighbour = periods_of(row.start_us, by_period)
         if first <= home < stop:
             words[count] = word
             count += 1
@@ -92,31 +87,37 @@ def _list_sightings(records: Records, first: int, stop: int, by_period: bool, si
 
 
 @kernel
-def _gather(
-    records: Records, words: Array, sighting_bits: int, by_period: bool, near: Records, entries: Array, runs: Array
-) -> int:
-    """Copy the rows of each hash next to each other, unless they are all in margins. Returns the number of runs."""
+def _list_runs(words: Array, sighting_bits: int, sightings: Array, runs: Array) -> tuple[int, int]:
+    """The sightings of each hash, unless they are all in margins. Returns how many there are, and how many runs."""
     shift = np.uint64(sighting_bits)
+    mask = (np.uint64(1) << shift) - np.uint64(1)
     count = run_count = begin = 0
     is_wanted = False
+    # Every step is taken for every word, since the processor could not foresee a branch.
     for at in range(len(words)):
-        row, is_margin = (words[at] ^ (words[at] >> shift << shift)) >> np.uint64(1), words[at] & np.uint64(1) != 0
-        source, entry = records.rows[row], entries[count]
-        near.rows[count] = source
-        if len(near.payload_bytes):
-            near.payload_bytes[count] = records.payload_bytes[row]
-        entry.row, entry.scope = count, records.origins[source.origin].scope
-        entry.period = _neighbour(source.start_us, by_period) if is_margin else period_of(source.start_us, by_period)
-        entry.is_owned, entry.is_earlier, entry.begins = not is_margin, has(source, IS_EARLIER), False
-        count += 1
-        is_wanted |= not is_margin
-        if at + 1 == len(words) or words[at + 1] >> shift != words[at] >> shift:
-            if is_wanted:
-                runs[run_count].begin, runs[run_count].end = begin, count
-                run_count += 1
-                begin = count
-            count, is_wanted = begin, False
-    return run_count
+        sightings[count] = words[at] & mask
+        is_wanted |= words[at] & np.uint64(1) == 0
+        runs[run_count].begin, runs[run_count].end = begin, count + 1
+        is_last = at + 1 == len(words) or words[at + 1] >> shift != words[at] >> shift
+        run_count += 1 if is_last & is_wanted else 0
+        begin = count + 1 if is_last & is_wanted else begin
+        count = begin if is_last else count + 1
+        is_wanted &= not is_last
+    return count, run_count
+
+
+@kernel
+def _gather(records: Records, sightings: Array, by_period: bool, near: Records, entries: Array) -> None:
+    """Copy the rows of each run next to each other. A loop that does nothing else waits least for memory."""
+    for at in range(len(near.rows)):
+        near.rows[at] = records.rows[np.uint32(sightings[at] >> 1)]
+    for at in range(len(near.payload_bytes)):
+        near.payload_bytes[at] = records.payload_bytes[sightings[at] >> 1]
+    for at in range(len(entries)):
+        row, entry, is_margin = near.rows[at], entries[at], sightings[at] & 1 != 0
+        home, neighbour = periods_of(row.start_us, by_period)
+        entry.row, entry.period, entry.scope = at, neighbour if is_margin else home, records.origins[row.origin].scope
+        entry.is_owned, entry.is_earlier = not is_margin, has(row, IS_EARLIER)
 
 
 @step

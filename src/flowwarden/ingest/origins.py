@@ -40,6 +40,7 @@ class OriginTable(NamedTuple):
     labels: pl.Series
     scope_hashes: Array
     observer_count: int
+    has_several_scopes: bool
 
 
 class Origins:
@@ -54,11 +55,14 @@ class Origins:
         kinds, firsts = np.zeros(len(records), np.uint32), np.zeros(1, np.uint32)
         for column in columns:
             codes = (column.cast(pl.Categorical) if column.dtype == pl.String else column).to_physical()
-            if codes.null_count() < len(codes) and (codes.has_nulls() or codes.min() != codes.max()):
-                # Each kind so far is divided by this column. Null is 1, since no word may be 0.
-                words = (codes.cast(pl.UInt64) + 2).fill_null(1).to_numpy()
-                kinds, firsts, _ = numbered(words if len(firsts) == 1 else words | kinds.astype(np.uint64) << 32)
-        texts = {column.name: column.gather(firsts).to_list() for column in columns}
+            lowest, highest = codes.min(), codes.max()
+            if isinstance(lowest, int) and isinstance(highest, int) and (lowest < highest or codes.has_nulls()):
+                # Each kind so far is divided by this column's values, and by null. No word may be 0.
+                words = np.add(codes.fill_null(highest + 1).to_numpy(), 1, dtype=np.uint64)
+                if len(firsts) > 1:
+                    words |= kinds.astype(np.uint64) << 32
+                kinds, firsts = numbered(words, max_distinct=len(firsts) * (highest - lowest + 2))
+        texts = {column.name: column[firsts].to_list() for column in columns}
         origins = zip(*(texts.get(name, [None] * len(firsts)) for name in _COLUMNS), strict=True)
         with self._lock:
             known = [self._numbers.setdefault(origin, len(self._numbers)) for origin in origins]
@@ -91,6 +95,7 @@ class Origins:
             pl.Series("label", labels, pl.String),
             _hashes(scope_names),
             len(set(observers)),
+            len(set(scopes)) > 1,
         )
 
 

@@ -115,7 +115,7 @@ class Pairer:
         if self._by_period:
             hand_over(ordered)
         pairs, needs_own = host_pairs(ordered, origins.scope_hashes), False
-        if len(set(origins.rows["scope"].tolist())) > 1:
+        if origins.has_several_scopes:
             ordered, needs_own = across_scopes(ordered, pairs, own)
             if len(ordered.keys) < len(pairs.numbers):
                 pairs = host_pairs(ordered, origins.scope_hashes)

@@ -19,7 +19,7 @@ PERIOD_US, MARGIN_US = PERIOD_S * SECOND_US, MARGIN_S * SECOND_US
 BUCKET_BITS = 8
 _BUCKETS = 2**BUCKET_BITS
 # Small enough for the processor's cache, and large enough that a part's fixed costs do not count.
-PART_ROWS = 2**17
+PART_ROWS = 2**18
 
 
 class Part(NamedTuple):
@@ -37,8 +37,14 @@ class Part(NamedTuple):
 
 
 @step
-def period_of(time_us: int, by_period: bool) -> int:
-    return time_us // PERIOD_US if by_period else 0
+def periods_of(time_us: int, by_period: bool) -> tuple[int, int]:
+    """The time's own period, and the one that has it in a margin or else its own again."""
+    if not by_period:
+        return 0, 0
+    period = time_us // PERIOD_US
+    since_us = time_us - period * PERIOD_US
+    before = period - 1 if since_us < MARGIN_US else period
+    return period, period + 1 if since_us >= PERIOD_US - MARGIN_US else before
 
 
 @step
@@ -48,7 +54,8 @@ def bucket_of(pair_hash: np.uint64) -> np.uint64:
 
 @step
 def filing_key(start_us: int, pair_hash: np.uint64, by_period: bool) -> int:
-    stretch = period_of(start_us - MARGIN_US, by_period) + period_of(start_us + MARGIN_US, by_period) + 1
+    period, neighbour = periods_of(start_us, by_period)
+    stretch = period + neighbour + 1
     return stretch * _BUCKETS + np.int64(bucket_of(pair_hash))
 
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from flowwarden.ingest.origins import Origins
 from flowwarden.ingest.periods import Part, filing_key
+from flowwarden.ingest.words import GOLDEN_RATIO
 from flowwarden.kernels import Array, Record, kernel, step
 from flowwarden.model.addresses import IPV4_BASE, halves
 from flowwarden.model.hosts import NO_SCOPE, Hosts, mixed
@@ -160,7 +161,13 @@ def _with_reverse_records(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def _addresses(records: pl.DataFrame) -> _Addresses:
-    return _Addresses(*halves(records["src_ip"]), *halves(records["dst_ip"]))
+    return _Addresses(*_halves(records["src_ip"]), *_halves(records["dst_ip"]))
+
+
+def _halves(addresses: pl.Series) -> tuple[Array, Array]:
+    """Most columns hold IPv4 alone, which has no upper half."""
+    low = addresses.cast(pl.UInt64, strict=False)
+    return halves(addresses) if low.has_nulls() else (np.zeros(len(low), np.uint64), low.to_numpy())
 
 
 def _filled(column: pl.Series, dtype: type[pl.DataType], filler: int = 0) -> Array:
@@ -222,14 +229,15 @@ def is_ipv4(address: tuple[np.uint64, np.uint64]) -> bool:
 
 
 @step
-def address_hash(address: tuple[np.uint64, np.uint64]) -> np.uint64:
+def folded(address: tuple[np.uint64, np.uint64]) -> np.uint64:
     high, low = address
-    return mixed(low ^ mixed(high))
+    return low ^ mixed(high) if high else low
 
 
 @step
 def hash_of_pair(one: tuple[np.uint64, np.uint64], other: tuple[np.uint64, np.uint64]) -> np.uint64:
-    return address_hash(one) + address_hash(other)
+    first, second = folded(one), folded(other)
+    return mixed(min(first, second) * GOLDEN_RATIO + max(first, second))
 
 
 @kernel

@@ -10,7 +10,7 @@ from flowwarden.ingest.conversations import Conversations
 from flowwarden.ingest.initiator import serving_endpoints
 from flowwarden.ingest.interfaces import PEERS, own_addresses, peer_counts
 from flowwarden.ingest.resolution import STAMPS, stamp_counts, windows
-from flowwarden.ingest.words import numbered
+from flowwarden.ingest.words import word_set
 from flowwarden.kernels import Array
 
 
@@ -44,7 +44,7 @@ class Survey:
         )
 
     def conclusions(self) -> Conclusions:
-        return Conclusions(numbered(self.serving).slots, numbered(own_addresses(self.peers)).slots, windows(self.stamps))
+        return Conclusions(word_set(np.unique(self.serving)), word_set(own_addresses(self.peers)), windows(self.stamps))
 
 
 def _joined(arrays: list[Array], dtype: np.dtype) -> Array:

@@ -8,7 +8,9 @@ from flowwarden.kernels import Array, kernel, step
 from flowwarden.model.hosts import mixed
 
 VACANT = np.uint64(0)
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+# So that the first slot nearly always answers.
+_SET_SPARSENESS = 8
 
 
 class Numbered(NamedTuple):
@@ -16,32 +18,37 @@ class Numbered(NamedTuple):
     numbers: Array
     # For each number, where its word first appears.
     firsts: Array
-    # The distinct words, as `holds` takes them.
-    slots: Array
 
 
 def vacant_slots(max_words: int) -> Array:
     return np.zeros(2 ** (max_words * 3 // 2).bit_length(), np.uint64)
 
 
-def numbered(words: Array) -> Numbered:
-    slots = vacant_slots(len(words))
+def numbered(words: Array, max_distinct: int | None = None) -> Numbered:
+    slots = vacant_slots(min(len(words), max_distinct or len(words)))
     numbers, firsts = np.empty(len(words), np.uint32), np.empty(len(words), np.uint32)
     count = _number(words, slots, np.empty(len(slots), np.uint32), numbers, firsts)
-    return Numbered(numbers, firsts[:count], slots)
+    return Numbered(numbers, firsts[:count])
+
+
+def word_set(words: Array) -> Array:
+    """The table that `holds` takes."""
+    slots = vacant_slots(_SET_SPARSENESS * len(words))
+    _number(words, slots, np.empty(len(slots), np.uint32), *np.empty((2, len(words)), np.uint32))
+    return slots
 
 
 @step
 def joined(word: np.uint64, more: int) -> np.uint64:
     """A hash of both."""
-    return mixed(word + (np.uint64(more) + np.uint64(1)) * _GOLDEN_RATIO)
+    return mixed(word + (np.uint64(more) + np.uint64(1)) * GOLDEN_RATIO)
 
 
 @step
 def slot_of(slots: Array, word: np.uint64) -> np.uint64:
     """Where the word is, or else the vacant slot where it belongs."""
     mask = np.uint64(len(slots) - 1)
-    slot = ((word * _GOLDEN_RATIO) >> np.uint64(32)) & mask
+    slot = ((word * GOLDEN_RATIO) >> np.uint64(32)) & mask
     while (slots[slot] != word) & (slots[slot] != VACANT):
         slot = (slot + np.uint64(1)) & mask
     return slot
