@@ -3,11 +3,15 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
-_MOST_WORKERS = 4
+Result = TypeVar("Result")
+# `worked_ahead` or `in_turn`.
+Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[tuple[Any, Callable[[], Any]]]]
+_MAX_WORKERS = 4
 
 
 def core_count() -> int:
@@ -27,14 +31,31 @@ def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
             yield item
 
 
-def in_threads(tasks: Iterable[Callable[[], Item]]) -> Iterator[Item]:
-    """The results in order. Only a few tasks are under way at once, since each holds a part in memory."""
-    workers = min(core_count(), _MOST_WORKERS)
+def worked_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Callable[[], Result]]]:
+    """Each item in order, with a call that waits for its result or raises its error.
+
+    Only a few items are under way at once, since each holds a part in memory.
+    """
+    workers = min(core_count(), _MAX_WORKERS)
     with ThreadPoolExecutor(workers) as pool:
-        running: deque[Future[Item]] = deque()
-        for task in tasks:
-            running.append(pool.submit(task))
-            if len(running) > workers:
-                yield running.popleft().result()
+        running: deque[tuple[Item, Callable[[], Result]]] = deque()
+        try:
+            for item in items:
+                running.append((item, pool.submit(work, item).result))
+                if len(running) > workers:
+                    yield running.popleft()
+        except Exception:
+            yield from running  # what came before a failure still counts
+            raise
         while running:
-            yield running.popleft().result()
+            yield running.popleft()
+
+
+def in_threads(tasks: Iterable[Callable[[], Item]]) -> Iterator[Item]:
+    """The results in order."""
+    return (result() for _, result in worked_ahead(lambda task: task(), tasks))
+
+
+def in_turn(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Callable[[], Result]]]:
+    """Like `worked_ahead`, for work that is too small to be worth a thread."""
+    return ((item, partial(work, item)) for item in items)

@@ -95,7 +95,8 @@ def test_the_latest_report_stands_for_a_connection_that_never_ended():
     stream = source(with_path(zeek_json(REPORTS + still_open), "conn_long") + with_path(zeek_json([UPLOAD]), "conn"))
     with opened(stream) as (file, content):
         (rows,) = Recogniser(FORMATS, stats).rows(stream, file, content)[1]
-    assert len(conversion.convert(rows.in_file(0))) == 1
+    rows = rows.in_file(0)
+    assert len(conversion.account(conversion.convert(rows), rows)) == 1
     assert conversion.still_open().select("src_port", "src_payload_bytes").rows() == [(40000, REPORTS[-1].sent)]
 
 

@@ -9,6 +9,8 @@ from flowwarden.inputs.format import LINE
 from flowwarden.inputs.sources import Stream
 
 BLOCK_BYTES = 2**24
+# For text that a kernel reads: several such blocks are under way at once, and should fit the processor's cache.
+SMALL_BLOCK_BYTES = 2**23
 MAX_LINE_BYTES = 2**20
 # Each line costs some hundred bytes once it is a row, however short it is.
 MAX_BLOCK_LINES = 2**19
@@ -16,11 +18,11 @@ _SAMPLE_STEP_BYTES = 61
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
-def line_blocks(stream: Stream) -> Iterator[bytes]:
+def line_blocks(stream: Stream, small: bool = False) -> Iterator[bytes]:
     """Each block ends with a line end. A line over the limit is left empty, and reported after the last block."""
     is_in_long_line = has_long_line = False
     rest = stream.take(len(BYTE_ORDER_MARK)).removeprefix(BYTE_ORDER_MARK)
-    while data := stream.take(BLOCK_BYTES):
+    while data := stream.take(min(SMALL_BLOCK_BYTES, BLOCK_BYTES) if small else BLOCK_BYTES):
         if is_in_long_line:
             if (line_end := data.find(b"\n")) < 0:
                 continue

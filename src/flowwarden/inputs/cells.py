@@ -4,7 +4,7 @@ from datetime import tzinfo
 
 import polars as pl
 
-from flowwarden.inputs.format import DTYPES, FEW_ROWS, NUMERIC_CELLS, Cell, Rows, by_symbol, nulls
+from flowwarden.inputs.format import DTYPES, FEW_ROWS, NUMERIC_CELLS, SYMBOL_CELLS, Cell, Rows, by_symbol, nulls
 from flowwarden.inputs.times import from_epoch, is_rounded, is_unset, parse_times
 from flowwarden.inputs.zones import from_zone
 from flowwarden.model.addresses import AddressBook
@@ -25,6 +25,9 @@ _GROUPED = r"^\d{1,3}([.,' \u{a0}\u{202f}]\d{3})+$"
 # A comma that cannot be a thousands separator, and the same for a point.
 _DECIMAL_MARK = r"^[-+]?(?:[\d{other}]*{mark}(?:\d{{1,2}}|\d{{4,}}|\d+[eE].+)|(?:0|\d{{4,}}|.*{other}\d+){mark}\d+)$"
 _SAMPLE_ROWS = 4096
+# Columns that need no check, if they have their type.
+_READY_IF_TYPED = (Cell.NUMBER, Cell.ADDRESS, Cell.PORT, Cell.PROTOCOL)
+_READY_IF_SCANNED = (*_READY_IF_TYPED, Cell.COUNT, Cell.SYMBOL)
 
 
 def typed_fields(rows: Rows, date_order: str | None, zone: tzinfo | None, addresses: AddressBook) -> pl.DataFrame:
@@ -32,22 +35,27 @@ def typed_fields(rows: Rows, date_order: str | None, zone: tzinfo | None, addres
     frame, kinds = rows.frame, rows.format.fields
     date_order = date_order or ("day-first" if rows.format.day_first else None)
     decimal_comma = _uses_decimal_comma(rows)
+    ready = _READY_IF_SCANNED if rows.is_scanned else _READY_IF_TYPED
     columns, problems = [], []
     for name, dtype in frame.schema.items():
-        if name not in kinds or name in rows.format.spare_times or (dtype == pl.Float64 and kinds[name] == Cell.NUMBER):
+        if (
+            name not in kinds
+            or name in rows.format.spare_times
+            or (kinds[name] in ready and dtype == DTYPES[kinds[name]])
+        ):
             continue
         raw = frame[name]
         if kinds[raw.name] == Cell.ADDRESS and not raw.dtype.is_nested():
             typed = addresses.parse(raw)
-            raw = _without_missing(raw) if typed.null_count() > raw.null_count() else raw
+            raw = without_missing(raw) if typed.null_count() > raw.null_count() else raw
         else:
-            is_symbol = raw.dtype == pl.String and kinds[raw.name] in (Cell.SYMBOL, Cell.BOOLEAN, Cell.PROTOCOL)
-            raw = _without_missing(raw.cast(pl.Categorical) if is_symbol else raw)
+            is_symbol = raw.dtype == pl.String and kinds[raw.name] in SYMBOL_CELLS
+            raw = raw if rows.is_scanned else without_missing(raw.cast(pl.Categorical) if is_symbol else raw)
             typed = _parse(raw, kinds[raw.name], decimal_comma, date_order).alias(raw.name)
         if kinds[raw.name] == Cell.TIME:
             typed = from_zone(typed, raw, zone)
         if name == rows.format.local_time and is_unset(typed).any():
-            spares = [_without_missing(frame[spare]) for spare in rows.format.spare_times if spare in frame.columns]
+            spares = [without_missing(frame[spare]) for spare in rows.format.spare_times if spare in frame.columns]
             columns += [
                 from_zone(_parse(one, Cell.TIME, False, date_order), one, zone).alias(one.name) for one in spares
             ]
@@ -64,10 +72,11 @@ def typed_fields(rows: Rows, date_order: str | None, zone: tzinfo | None, addres
             )
             message = pl.when(is_rounded(raw)).then(rounded).otherwise(message)
         problems.append(pl.when(pl.lit(typed.is_null() & raw.is_not_null())).then(message))
-    return frame.with_columns(*columns, pl.coalesce(PROBLEM, *problems))
+    typed_frame = frame.with_columns(columns)
+    return typed_frame.with_columns(pl.coalesce(PROBLEM, *problems)) if problems else typed_frame
 
 
-def _without_missing(raw: pl.Series) -> pl.Series:
+def without_missing(raw: pl.Series) -> pl.Series:
     if isinstance(raw.dtype, pl.Categorical):
         distinct = (raw if len(raw) <= FEW_ROWS else raw.unique()).to_list()
         if not any(symbol in _MISSING or symbol != symbol.strip() for symbol in distinct if symbol is not None):
@@ -88,6 +97,8 @@ def _parse(raw: pl.Series, kind: Cell, decimal_comma: bool, date_order: str | No
         return raw.cast(TIME, strict=False)
     if kind == Cell.NUMBER and raw.dtype == pl.Duration:
         return raw.dt.total_microseconds() / 1e6
+    if kind == Cell.SYMBOL and raw.dtype.is_integer():
+        return by_symbol(raw, str, DTYPES[kind])
     if not (is_number and (kind in NUMERIC_CELLS or kind == Cell.PROTOCOL)) and (
         not isinstance(raw.dtype, pl.Categorical) or kind in NUMERIC_CELLS
     ):

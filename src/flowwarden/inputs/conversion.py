@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from functools import partial
 
 import polars as pl
 
 from flowwarden.errors import FlowwardenError
 from flowwarden.inputs.cells import typed_fields
-from flowwarden.inputs.format import FILE, LACKS, LINE, REPAIR, SKIP, ReadOptions, Rows
+from flowwarden.inputs.format import FILE, LACKS, LINE, REPAIR, SKIP, ReadOptions, Rows, by_symbol, first_known
 from flowwarden.inputs.interim import INTERIM, InterimReports
 from flowwarden.inputs.times import counts_from_zero, impossible_times
 from flowwarden.inputs.zones import lacks_zone, machine_zone_name, parse_zone
@@ -37,12 +38,16 @@ class Conversion:
         self.refused: set[int] = set()
 
     def convert(self, rows: Rows) -> pl.DataFrame:
-        """Flows, or one-way records. `rows` may come from several files."""
+        """Row for row, with places and problems. `rows` may come from several files. Any thread may call it."""
         zone = self._zone or (None if rows.format.local_time else UTC)
         typed = typed_fields(rows, self._date_order, zone, self._addresses)
         frame = rows.format.convert(typed.drop(FILE, LINE, PROBLEM), rows.meter)
         frame = self._with_facts_from_paths(frame, typed[FILE], rows.format.in_path)
-        frame = self._without_refused_files(_with_problems(frame, typed, rows))
+        return _with_problems(frame, typed, rows)
+
+    def account(self, converted: pl.DataFrame, rows: Rows) -> pl.DataFrame:
+        """The flows, or one-way records, among what `convert` made of `rows`. Call it in the order of the input."""
+        frame = self._without_refused_files(converted)
         self._count(frame, rows)
         if SKIP in frame.columns and frame[SKIP].null_count() < len(frame):
             self._stats.skipped.update(dict(frame[SKIP].drop_nulls().value_counts().iter_rows()))
@@ -69,11 +74,16 @@ class Conversion:
         self, frame: pl.DataFrame, files: pl.Series, patterns: Mapping[str, str]
     ) -> pl.DataFrame:
         for column, pattern in patterns.items():
-            found = {file: match[1] for file in files.unique() if (match := re.search(pattern, self._names[file]))}
-            if found:
-                named = files.replace_strict(found, default=None, return_dtype=pl.Categorical)
-                frame = frame.with_columns(pl.coalesce(column, named) if column in frame else named.alias(column))
+            named = by_symbol(files, partial(self._fact_in_path, pattern), pl.Categorical())
+            if named.count():
+                frame = frame.with_columns(
+                    first_known(frame[column], named).alias(column) if column in frame else named.alias(column)
+                )
         return frame
+
+    def _fact_in_path(self, pattern: str, file: int) -> str | None:
+        match = re.search(pattern, self._names[file])
+        return match[1] if match else None
 
     def _without_refused_files(self, frame: pl.DataFrame) -> pl.DataFrame:
         """A file is judged on its first block: if all of that is bad, we have misunderstood it."""
@@ -154,13 +164,20 @@ def _with_problems(frame: pl.DataFrame, typed: pl.DataFrame, rows: Rows) -> pl.D
         problems.append(pl.lit(impossible))
         # A bad row may be kept and printed, which such a time would not survive.
         frame = frame.with_columns(pl.when(impossible.is_null()).then(pl.col("start", "end")).name.keep())
-    problems += [pl.when(pl.col(name).is_null()).then(pl.lit(f"no {name}")) for name in rows.format.needs]
+    # A row that is skipped needs nothing.
+    is_flow = frame[SKIP].is_null() if SKIP in frame.columns else True
+    lacking = [
+        name for name in rows.format.needs if frame[name].has_nulls() and (frame[name].is_null() & is_flow).any()
+    ]
+    problems += [pl.when(pl.col(name).is_null()).then(pl.lit(f"no {name}")) for name in lacking]
     places = [typed[FILE], typed[LINE]]
     if problems:
         frame = frame.with_columns(*places, pl.coalesce(typed[PROBLEM], *problems))
     else:
         frame = frame.hstack([*places, typed[PROBLEM]])
-    return frame.with_columns(pl.when(pl.col(SKIP).is_null()).then(_problem)) if SKIP in frame.columns else frame
+    if SKIP in frame.columns and frame[PROBLEM].count():
+        return frame.with_columns(pl.when(pl.col(SKIP).is_null()).then(_problem))
+    return frame
 
 
 def as_batches(flows: pl.DataFrame, meter: str) -> Iterator[FlowBatch]:

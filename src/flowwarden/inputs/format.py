@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import polars as pl
 
 from flowwarden.model.addresses import ADDRESS
@@ -49,6 +50,7 @@ DTYPES: Mapping[Cell, pl.DataType] = {
     Cell.BOOLEAN: pl.Boolean(),
 }
 NUMERIC_CELLS = (Cell.PORT, Cell.COUNT, Cell.NUMBER, Cell.TIME)
+SYMBOL_CELLS = (Cell.SYMBOL, Cell.BOOLEAN, Cell.PROTOCOL)
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,8 @@ class Rows:
     meter: str
     # Semicolons usually come with decimal commas.
     semicolons: bool = False
+    # Whether a kernel read the cells: then counts are not negative, and symbols are stripped and null if missing.
+    is_scanned: bool = False
 
     def in_file(self, file: int, lines_left_out: int = 0) -> "Rows":
         frame = self.frame.hstack([pl.Series(FILE, [file], pl.UInt32).new_from_index(0, len(self.frame))])
@@ -185,7 +189,18 @@ def recognise(header: Sequence[str], formats: Sequence[Format]) -> Format | None
 
 
 def nulls(dtype: pl.DataType, count: int) -> pl.Series:
-    return pl.Series("", [None], dtype).new_from_index(0, count)
+    return _one_null(dtype).new_from_index(0, count)
+
+
+@cache
+def _one_null(dtype: pl.DataType) -> pl.Series:
+    return pl.Series("", [None], dtype)
+
+
+def column_or_nulls(frame: pl.DataFrame, fields: Mapping[str, Cell]) -> Callable[[str], pl.Series]:
+    """Like `frame.get_column`, but a field that this table lacks is null."""
+    present = set(frame.columns)
+    return lambda name: frame[name] if name in present else nulls(DTYPES[fields[name]], len(frame))
 
 
 def field_or_null(frame: pl.DataFrame, fields: Mapping[str, Cell]) -> Callable[[str], pl.Expr]:
@@ -199,18 +214,28 @@ def after(start: pl.Expr, seconds: pl.Expr) -> pl.Expr:
     return (start.cast(pl.Int64) + microseconds.fill_null(0)).cast(TIME)
 
 
-def by_symbol(symbols: pl.Series, meaning: Callable[[str], object], dtype: pl.DataType) -> pl.Series:
+def first_known(*columns: pl.Series) -> pl.Series:
+    """Like `pl.coalesce`, at no cost where one column has it all."""
+    known = [column for column in columns if column.null_count() < len(column)] or [columns[0]]
+    return known[0] if len(known) == 1 or not known[0].has_nulls() else pl.select(pl.coalesce(known)).to_series()
+
+
+def by_symbol(symbols: pl.Series, meaning: Callable[[Any], object], dtype: pl.DataType) -> pl.Series:
     """Work out the meaning of each distinct symbol once."""
     if len(symbols) <= FEW_ROWS:
         return pl.Series(
             symbols.name, [None if symbol is None else meaning(symbol) for symbol in symbols.to_list()], dtype
         )
-    distinct = symbols.drop_nulls().unique()
-    meanings = pl.Series([meaning(symbol) for symbol in distinct], dtype=dtype)
+    distinct = symbols.unique()
+    distinct = distinct.drop_nulls() if distinct.has_nulls() else distinct
     if distinct.is_empty():
         return nulls(dtype, len(symbols)).alias(symbols.name)
+    meanings = pl.Series(symbols.name, [meaning(symbol) for symbol in distinct.to_list()], dtype)
+    if len(meanings) == 1 and not symbols.has_nulls():
+        return meanings.new_from_index(0, len(symbols))
     codes = distinct.to_physical()
-    if codes.dtype != pl.UInt32 or (end := codes.to_frame().max().item() + 1) > len(symbols):
+    if codes.dtype != pl.UInt32 or (end := int(codes.to_numpy().max()) + 1) > len(symbols):
         return symbols.to_physical().replace_strict(codes, meanings, default=None)
-    by_code = pl.zeros(end, pl.UInt32, eager=True).scatter(codes, pl.int_range(len(codes), dtype=pl.UInt32, eager=True))
-    return meanings.gather(by_code).gather(symbols.to_physical()).alias(symbols.name)
+    by_code = np.zeros(end, np.uint32)
+    by_code[codes.to_numpy()] = np.arange(len(codes))
+    return meanings.gather(by_code).gather(symbols.to_physical())

@@ -1,35 +1,35 @@
 """Everything that the user named, as flow batches."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
-from typing import TYPE_CHECKING
+from itertools import groupby
+from typing import TYPE_CHECKING, cast
 
 import polars as pl
 
 from flowwarden.errors import FlowwardenError, UnreadableError, cause_of
 from flowwarden.ingest.pairing import Pairing
-from flowwarden.inputs.blocks import BLOCK_BYTES
+from flowwarden.inputs.batching import alike_files, gathered
 from flowwarden.inputs.conversion import Conversion, as_batches, parse_moment
 from flowwarden.inputs.copies import without_copies
-from flowwarden.inputs.delimited import SmallFile, read_together
+from flowwarden.inputs.delimited_rows import SmallFile, read_together
 from flowwarden.inputs.format import FILE, ReadOptions, Rows
 from flowwarden.inputs.formats.registry import CAPTURE, formats_for
 from flowwarden.inputs.formats.zeek_ssh import LOGINS, ONLY_OUTCOMES
 from flowwarden.inputs.parquet import frame_rows
 from flowwarden.inputs.recognise import Recogniser, UnrelatedError, is_capture, seekable
+from flowwarden.inputs.scanning.table import Scanned
 from flowwarden.inputs.sources import MAX_NESTING, ZIP_MAGIC, Source, archive_members, local_sources, opened
+from flowwarden.inputs.tidy import scan_tidy
 from flowwarden.model.flow import PROBLEM, FlowBatch
 from flowwarden.model.ingest_stats import COPIES, IngestStats
-from flowwarden.threads import one_ahead
+from flowwarden.threads import in_turn, one_ahead, worked_ahead
 
 if TYPE_CHECKING:
     from flowwarden.inputs.captures import Captures
 
 Input = str | os.PathLike[str] | pl.DataFrame | Source
-# Small files are converted together: each step has a fixed cost that would otherwise dominate.
-_CELLS_AT_ONCE, _FILES_AT_ONCE = 2**22, 512
 _THREADED_BYTES = 2**18
 Read = Rows | SmallFile | FlowBatch
 # Whatever reading can raise, short of an interrupt. A panic in Polars is no `Exception`.
@@ -90,6 +90,8 @@ class FlowReader:
         self._sources = list_sources(inputs if isinstance(inputs, list | tuple) else [inputs], options)  # type: ignore[list-item]
         if not reads_copies and not keep_bad_rows:
             self._sources = distinct(self._sources, self.stats)
+        self._is_small = 0 < sum(getattr(source, "size_bytes", 0) for source in self._sources) < _THREADED_BYTES
+        self._spread = in_turn if self._is_small else worked_ahead
         self._statistics, self._keep_bad_rows = statistics, keep_bad_rows
         self._names: list[str] = []
         self._recogniser = Recogniser(self._formats, self.stats)
@@ -121,15 +123,12 @@ class FlowReader:
 
     def unpaired(self) -> Iterator[FlowBatch | pl.DataFrame]:
         """Flow batches, and frames of one-way records."""
-        parts = _gathered(self._parsed(self._read_all()))
-        is_small = 0 < sum(getattr(source, "size_bytes", 0) for source in self._sources) < _THREADED_BYTES
-        for part in parts if is_small else one_ahead(parts):
-            if isinstance(part, FlowBatch):
-                part = replace(part, frame=self._conversion.in_range(part.frame))
-            for result in [part] if isinstance(part, FlowBatch) else self._convert(part):
-                self.stats.flows += len(result.frame) if isinstance(result, FlowBatch) else 0
-                if len(result.frame if isinstance(result, FlowBatch) else result):
-                    yield result
+        parts = gathered(self._parsed(self._read_all()))
+        for part, result in self._spread(self._convert, parts if self._is_small else one_ahead(parts)):
+            for kept in self._accounted(part, result):
+                self.stats.flows += len(kept.frame) if isinstance(kept, FlowBatch) else 0
+                if len(kept.frame if isinstance(kept, FlowBatch) else kept):
+                    yield kept
 
     def still_open(self) -> pl.DataFrame:
         """After `unpaired`: the connections of which there were only interim reports, unless those kept their rows."""
@@ -139,9 +138,17 @@ class FlowReader:
     def has_read_any(self) -> bool:
         return bool(self.stats.records or self.stats.packets or self._sound_files > len(self._conversion.refused))
 
-    def _convert(self, rows: Rows) -> Iterator[FlowBatch | pl.DataFrame]:
+    def _convert(self, part: Rows | FlowBatch) -> pl.DataFrame:
+        return self._conversion.convert(part) if isinstance(part, Rows) else part.frame
+
+    def _accounted(
+        self, rows: Rows | FlowBatch, result: Callable[[], pl.DataFrame]
+    ) -> Iterator[FlowBatch | pl.DataFrame]:
+        if isinstance(rows, FlowBatch):
+            yield replace(rows, frame=self._conversion.in_range(result()))
+            return
         try:
-            converted = self._conversion.convert(rows)
+            converted = self._conversion.account(result(), rows)
             parts: list[FlowBatch | pl.DataFrame] = [converted]
             if rows.meter == LOGINS:
                 parts = []
@@ -151,8 +158,8 @@ class FlowReader:
         except FAILURES as error:
             files = rows.frame.partition_by(FILE)
             if len(files) > 1:
-                for frame in files:
-                    yield from self._convert(replace(rows, frame=frame))
+                for one, its_result in in_turn(self._convert, (replace(rows, frame=frame) for frame in files)):
+                    yield from self._accounted(one, its_result)
             else:
                 self._refuse(rows.frame[FILE][0], error)
             return
@@ -241,27 +248,26 @@ class FlowReader:
                 yield rows.in_file(file, lines_left_out)
 
     def _parsed(self, parts: Iterable[Read]) -> Iterator[Rows | FlowBatch]:
-        small: list[SmallFile] = []
-        for part in chain(parts, [None]):
-            is_alike = isinstance(part, SmallFile) and small and part.layout == small[0].layout
-            if small and (
-                not is_alike or sum(len(file.body) for file in small) >= BLOCK_BYTES or len(small) >= _FILES_AT_ONCE
-            ):
-                yield from self._parsed_together(small)
-                small = []
-            if isinstance(part, SmallFile):
-                small.append(part)
-            elif part is not None:
-                yield part
+        for is_put_off, run in groupby(parts, lambda part: isinstance(part, SmallFile)):
+            if not is_put_off:
+                yield from cast(Iterable[Rows | FlowBatch], run)
+                continue
+            for files, scanned in self._spread(_scan_together, alike_files(cast(Iterable[SmallFile], run))):
+                yield from self._parsed_together(files, scanned)
 
-    def _parsed_together(self, files: list[SmallFile]) -> list[Rows]:
+    def _parsed_together(self, files: list[SmallFile], scanned: Callable[[], Scanned | None]) -> list[Rows]:
         try:
-            return list(read_together(files, self._formats, self.stats))
+            return list(read_together(files, scanned(), self._formats, self.stats))
         except FAILURES as error:
             if len(files) > 1:
-                return [rows for file in files for rows in self._parsed_together([file])]
+                alone = in_turn(_scan_together, ([file] for file in files))
+                return [rows for one, its_scan in alone for rows in self._parsed_together(one, its_scan)]
             self._refuse(files[0].file, error)
             return []
+
+
+def _scan_together(files: list[SmallFile]) -> Scanned | None:
+    return scan_tidy([file.body for file in files], files[0].layout)
 
 
 def _blamed_on_input(error: BaseException) -> UnreadableError:
@@ -271,21 +277,3 @@ def _blamed_on_input(error: BaseException) -> UnreadableError:
     if isinstance(error, FlowwardenError):
         raise error
     return UnreadableError(cause_of(error))
-
-
-def _gathered(parts: Iterable[Rows | FlowBatch]) -> Iterator[Rows | FlowBatch]:
-    held: list[Rows] = []
-    cells, kind = 0, None
-    for part in filter(lambda part: len(part.frame), parts):
-        is_rows = isinstance(part, Rows)
-        next_kind = (part.format, part.meter, part.semicolons, part.frame.schema) if isinstance(part, Rows) else None
-        if held and (next_kind != kind or cells >= _CELLS_AT_ONCE):
-            yield replace(held[0], frame=pl.concat([rows.frame for rows in held], rechunk=True))
-            held, cells = [], 0
-        if is_rows:
-            held.append(part)  # type: ignore[arg-type]
-            cells, kind = cells + part.frame.height * part.frame.width, next_kind
-        else:
-            yield part
-    if held:
-        yield replace(held[0], frame=pl.concat([rows.frame for rows in held], rechunk=True))

@@ -9,7 +9,8 @@ from typing import IO
 
 from flowwarden.errors import UnreadableError
 from flowwarden.inputs import envelopes, json_records, json_text
-from flowwarden.inputs.delimited import DelimitedReader, SmallFile, find_layout, head_lines, split_cells
+from flowwarden.inputs.delimited import find_layout, head_lines, split_cells
+from flowwarden.inputs.delimited_rows import DelimitedReader, SmallFile
 from flowwarden.inputs.format import Format, JsonStart, Rows
 from flowwarden.inputs.formats.aws import refuse_custom_format
 from flowwarden.inputs.parquet import read_parquet

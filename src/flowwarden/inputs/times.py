@@ -1,5 +1,7 @@
 """Times as people and programs write them. A time with no zone is read as UTC, for `zones` to correct."""
 
+from typing import cast
+
 import polars as pl
 
 from flowwarden.errors import UnreadableError
@@ -33,16 +35,21 @@ _SAMPLE_SIZE = 64
 
 def from_epoch(numbers: pl.Series) -> pl.Series:
     """Seconds, or a smaller unit: as seconds, 10**11 would be the year 5138."""
-    number = pl.col("number")
-    largest = numbers.to_frame("number").select(number.max()).item() or 0
-    per_unit = pl.lit(10**6)
-    if not largest < 1e11:
-        per_unit = pl.when(number < 1e11).then(1e6).when(number < 1e14).then(1e3).when(number < 1e17).then(1.0)
-        per_unit = per_unit.otherwise(1e-3)
-    scaled = (number * per_unit).round().cast(pl.Int64, strict=False)
-    valid = pl.when(scaled.is_between(0, _LAST_US)).then(scaled).cast(TIME)
     wide = numbers.cast(pl.Int64 if numbers.dtype.is_integer() else pl.Float64, strict=False)
+    smallest, largest = _bounds(wide)
+    if smallest >= 0 and largest < 1e11:
+        scaled = wide * 10**6 if wide.dtype.is_integer() else (wide * 1e6).round().cast(pl.Int64, strict=False)
+        return scaled.cast(TIME)
+    number = pl.col("number")
+    per_unit = pl.when(number < 1e11).then(1e6).when(number < 1e14).then(1e3).when(number < 1e17).then(1.0)
+    microseconds = (number * per_unit.otherwise(1e-3)).round().cast(pl.Int64, strict=False)
+    valid = pl.when(microseconds.is_between(0, _LAST_US)).then(microseconds).cast(TIME)
     return wide.to_frame("number").select(valid.alias(numbers.name)).to_series()
+
+
+def _bounds(numbers: pl.Series) -> tuple[float, float]:
+    """Zeros if there are no numbers."""
+    return cast(float, numbers.min() or 0), cast(float, numbers.max() or 0)
 
 
 def is_rounded(texts: pl.Series) -> pl.Series:
@@ -66,6 +73,9 @@ def impossible_times(flows: pl.DataFrame) -> pl.Series | None:
     if "start" not in flows.columns:
         return None
     start_us, end_us = flows["start"].to_physical(), flows["end"].to_physical()
+    earliest_us, latest_us = _bounds(start_us)
+    if earliest_us > 0 and max(latest_us, _bounds(end_us)[1]) <= LAST_LIKELY_US:
+        return None
     is_outside = ~start_us.is_between(0, LAST_LIKELY_US) | (end_us > LAST_LIKELY_US)
     is_zero = (start_us == 0) & (not ((start_us > 0) & (start_us < _YEAR_US)).any())
     if not (is_outside.any() or is_zero.any()):

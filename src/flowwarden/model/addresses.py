@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import threading
 from collections.abc import Iterable
 from functools import cache
 
@@ -14,6 +15,7 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 ADDRESS = pl.UInt128
 IPV4_BASE = 0xFFFF << 32
+_UPPER_UNIT = pl.Series([2**64], dtype=ADDRESS)
 _MOST_SPELLINGS, _MOST_COMPARED_RANGES = 2**21, 24
 _OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|0?[0-9]?[0-9]|00[0-9])"
 _DOTTED = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
@@ -26,14 +28,19 @@ def literal(address: int) -> pl.Expr:
 
 def halves(addresses: pl.Series) -> tuple[np.ndarray, np.ndarray]:
     """The upper and the lower 64 bits, since NumPy has no wider integers."""
-    upper = addresses // pl.Series([2**64], dtype=ADDRESS)
+    upper = addresses // _UPPER_UNIT
     return upper.cast(pl.UInt64, wrap_numerical=True).to_numpy(), addresses.cast(
         pl.UInt64, wrap_numerical=True
     ).to_numpy()
 
 
 def from_halves(high: np.ndarray, low: np.ndarray) -> pl.Series:
-    return pl.Series(high).cast(ADDRESS) * pl.Series([2**64], dtype=ADDRESS) + pl.Series(low).cast(ADDRESS)
+    addresses = pl.Series(low).cast(ADDRESS, wrap_numerical=True)
+    # Most are IPv4, and wide arithmetic is slow.
+    if not len(wide := np.flatnonzero(high != 0)):
+        return addresses
+    uppers, lowers = (pl.Series(half[wide]).cast(ADDRESS, wrap_numerical=True) for half in (high, low))
+    return addresses.scatter(wide, uppers * _UPPER_UNIT + lowers)
 
 
 def to_number(text: str) -> int:
@@ -123,8 +130,8 @@ class AddressSet:
         return (begun > self._highs.search_sorted(addresses, side="left")) & addresses.is_not_null()
 
 
-class AddressBook:
-    """Text to addresses, parsing each spelling once."""
+class AddressBook(threading.local):
+    """Text to addresses, parsing each spelling once in each thread."""
 
     _coded: pl.Series | None = None
 

@@ -71,7 +71,12 @@ def outcome_from_flags(
     src_flags: pl.Expr, dst_flags: pl.Expr, replied: pl.Expr, icmp_type: pl.Expr | None = None
 ) -> pl.Expr:
     """The outcome, given each side's TCP flags OR-ed together and whether `dst` sent anything."""
-    tcp = (
+    tcp = tcp_outcome(src_flags, dst_flags, replied)
+    return pl.when(_protocol == TCP).then(tcp).otherwise(connectionless_outcome(replied, icmp_type))
+
+
+def tcp_outcome(src_flags: pl.Expr, dst_flags: pl.Expr, replied: pl.Expr) -> pl.Expr:
+    return (
         pl.when(has(src_flags, SYN))
         .then(
             # A closed port resets whatever comes, be it a SYN-ACK or a SYN with payload.
@@ -92,7 +97,6 @@ def outcome_from_flags(
         .then(pl.when(replied).then(outcome("refused")).otherwise(outcome("unanswered")))
         .otherwise(outcome("midstream"))
     )
-    return pl.when(_protocol == TCP).then(tcp).otherwise(connectionless_outcome(replied, icmp_type))
 
 
 def completed_handshake(src_flags: pl.Expr, dst_flags: pl.Expr, proven: pl.Expr | bool = False) -> pl.Expr:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from flowwarden.errors import FlowwardenError, UnreadableError
-from flowwarden.inputs.format import SKIP, Cell, Format, by_symbol, field_or_null
+from flowwarden.inputs.format import SKIP, Cell, Format, by_symbol, column_or_nulls, first_known
 from flowwarden.model.ingest_stats import LOST_BY_AWS, SILENT_INTERFACE, SILENT_OR_LOST
 from flowwarden.model.locality import PRIVATE
 from flowwarden.model.outcome import continues_connection
@@ -82,37 +82,40 @@ def with_log_format(log_format: str) -> Format:
 
 
 def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
-    field, present = field_or_null(frame, _FIELDS), frame.columns
+    field, present = column_or_nulls(frame, _FIELDS), frame.columns
 
     def equals(name: str, meanings: dict[str, object], dtype: pl.DataType) -> pl.Series:
         return by_symbol(frame[name], lambda symbol: meanings.get(symbol.upper()), dtype)
 
     known: dict[str, pl.Expr | pl.Series] = {
-        name.replace("-", "_"): pl.col(name) for name in _RESOURCE_FIELDS if name in present
+        name.replace("-", "_"): frame[name] for name in _RESOURCE_FIELDS if name in present
     }
-    silent = field("srcaddr").is_null() & field("pkt-srcaddr").is_null() & field("packets").is_null()
-    if "log-status" in present:
+    if field("packets").has_nulls() and "log-status" in present:
         reasons: dict[str, object] = {"NODATA": SILENT_INTERFACE, "SKIPDATA": LOST_BY_AWS}
         known[SKIP] = pl.when(field("packets").is_null()).then(equals("log-status", reasons, pl.Categorical()))
-    else:
+    elif field("packets").has_nulls():
+        silent = field("srcaddr").is_null() & field("pkt-srcaddr").is_null() & field("packets").is_null()
         known[SKIP] = pl.when(silent & field("start").is_not_null()).then(pl.lit(SILENT_OR_LOST))
     if "action" in present:
         known["blocked"] = equals("action", {"ACCEPT": False, "REJECT": True}, pl.Boolean())
     if "tcp-flags" in present:
         flags = pl.col("tcp-flags").cast(pl.UInt8, strict=False)
-        known |= {"flags": flags, "continues": continues_connection(field("protocol"), flags)}
+        known |= {"flags": flags, "continues": continues_connection(pl.lit(field("protocol")), flags)}
     if "tgw-attachment-id" in present:
-        known["observer"] = pl.col("tgw-attachment-id")
+        known["observer"] = frame["tgw-attachment-id"]
     elif "flow-direction" in present:
-        egress = pl.lit(equals("flow-direction", {"EGRESS": True, "INGRESS": False}, pl.Boolean()))
-        sender, receiver = (_own_address(field(name), field(f"pkt-{name}")) for name in ("srcaddr", "dstaddr"))
-        known["own_ip"] = pl.when(egress).then(sender).when(~egress).then(receiver)
+        egress = equals("flow-direction", {"EGRESS": True, "INGRESS": False}, pl.Boolean())
+        interface, packet = (
+            pl.select(pl.when(egress).then(field(source)).when(~egress).then(field(target))).to_series()
+            for source, target in [("srcaddr", "dstaddr"), ("pkt-srcaddr", "pkt-dstaddr")]
+        )
+        known["own_ip"] = _own_address(interface, packet)
     return frame.select(
-        start=pl.coalesce(field("start"), field("end")),
-        end=pl.coalesce(field("end"), field("start")),
+        start=first_known(field("start"), field("end")),
+        end=first_known(field("end"), field("start")),
         # The plain fields show a NAT gateway's or a node's address in place of the packet's own.
-        src_ip=pl.coalesce(field("pkt-srcaddr"), field("srcaddr")),
-        dst_ip=pl.coalesce(field("pkt-dstaddr"), field("dstaddr")),
+        src_ip=first_known(field("pkt-srcaddr"), field("srcaddr")),
+        dst_ip=first_known(field("pkt-dstaddr"), field("dstaddr")),
         src_port=field("srcport"),
         dst_port=field("dstport"),
         protocol=field("protocol"),
@@ -122,10 +125,12 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
     )
 
 
-def _own_address(interface: pl.Expr, packet: pl.Expr) -> pl.Expr:
+def _own_address(interface: pl.Series, packet: pl.Series) -> pl.Series | pl.Expr:
     """Behind an interface may be a pod, or the whole Internet if it is a NAT gateway's."""
-    is_own = (packet == interface) | PRIVATE.holds(packet)
-    return pl.when(packet.is_null()).then(interface).when(is_own).then(packet)
+    is_same = packet.eq_missing(interface) | packet.is_null()
+    if is_same.all():
+        return interface
+    return pl.when(is_same).then(interface).when(PRIVATE.holds(pl.lit(packet))).then(packet)
 
 
 def _is_aws(fields: set[str]) -> bool:

@@ -1,13 +1,26 @@
 """Zeek's conn log."""
 
 from collections.abc import Mapping
+from functools import cache, lru_cache
 from typing import Any
 
 import polars as pl
 
-from flowwarden.inputs.format import SKIP, Cell, Format, JsonStart, after, by_symbol, field_or_null, has_all
+from flowwarden.inputs.format import (
+    SKIP,
+    Cell,
+    Format,
+    JsonStart,
+    after,
+    by_symbol,
+    column_or_nulls,
+    field_or_null,
+    first_known,
+    has_all,
+)
 from flowwarden.inputs.interim import INTERIM
-from flowwarden.model.flow import TCP
+from flowwarden.model.addresses import is_ipv4
+from flowwarden.model.flow import ICMP, ICMPV6, TCP
 from flowwarden.model.ingest_stats import OTHER_ZEEK_LOGS
 from flowwarden.model.outcome import (
     ACK,
@@ -16,8 +29,9 @@ from flowwarden.model.outcome import (
     RST,
     SYN,
     completed_handshake,
-    outcome_from_flags,
+    connectionless_outcome,
     ports_without_icmp_codes,
+    tcp_outcome,
 )
 
 # IoT-23 sets its labels off with spaces, which leaves them inside the last cell.
@@ -47,6 +61,8 @@ _ONLY_IN_CONN = ("conn_state", "orig_pkts", "resp_pkts", "orig_ip_bytes", "resp_
 _INTERIM_LOGS = ("conn_long", "open_conn", "conn_interim")
 _PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17, "1": 1, "6": 6, "17": 17}
 _FLAGS = {"s": SYN, "h": SYN | ACK, "a": ACK, "d": PSH | ACK, "f": FIN, "r": RST, "q": SYN}
+# A history gives no flag above ACK.
+_FLAG_SETS = 2 * ACK << 8
 # A history that each state implies, for logs that leave the history out.
 _STATE_HISTORIES = {
     "S0": "S", "REJ": "Sr", "S1": "ShA", "SF": "ShAFf", "S2": "ShAF", "S3": "ShAf", "RSTO": "ShAR",
@@ -54,6 +70,7 @@ _STATE_HISTORIES = {
 }  # fmt: skip
 
 
+@lru_cache(maxsize=2**12)
 def _flags_of(history: str) -> int:
     """The originator's flags in the low byte, and the responder's above."""
     # A packet with a bad checksum is not analysed. Offloading makes a host's own packets look so.
@@ -68,20 +85,24 @@ def _flags_of(history: str) -> int:
     return flags
 
 
+def _flags_of_state(state: str) -> int:
+    return _flags_of(_STATE_HISTORIES.get(state.upper(), ""))
+
+
 def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
-    field = field_or_null(frame, _FIELDS)
-    states, histories, names = frame.select(s=field("conn_state"), h=field("history"), p=field("proto"))
-    flags = by_symbol(states, lambda state: _flags_of(_STATE_HISTORIES.get(state.upper(), "")), pl.UInt16())
-    flags = by_symbol(histories, _flags_of, pl.UInt16()).fill_null(flags)
-    named_protocol = pl.lit(by_symbol(names, lambda name: _PROTOCOLS.get(name.lower()), pl.UInt8()))
+    field = column_or_nulls(frame, _FIELDS)
+    flags = by_symbol(field("history"), _flags_of, pl.UInt16())
+    if flags.has_nulls():
+        flags = first_known(flags, by_symbol(field("conn_state"), _flags_of_state, pl.UInt16()))
+    named_protocol = by_symbol(field("proto"), lambda name: _PROTOCOLS.get(name.lower()), pl.UInt8())
     flows = frame.select(
         start="ts",
-        end=after(pl.col("ts"), field("duration")),
+        end=after(pl.col("ts"), pl.lit(field("duration"))),
         src_ip="id.orig_h",
         src_port=field("id.orig_p"),
         dst_ip="id.resp_h",
         dst_port=field("id.resp_p"),
-        protocol=pl.coalesce(field("ip_proto").cast(pl.UInt8, strict=False), named_protocol),
+        protocol=first_known(field("ip_proto").cast(pl.UInt8, strict=False), named_protocol),
         src_packets=field("orig_pkts"),
         dst_packets=field("resp_pkts"),
         src_bytes=field("orig_ip_bytes"),
@@ -96,17 +117,32 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         **_label(frame),
         **_other_logs(frame),
     )
-    sent, received = pl.col("flags") % 256, pl.col("flags") // 256
+    return flows.with_columns(_from_flags()).drop("flags")
+
+
+@cache
+def _from_flags() -> list[pl.Expr]:
+    sent, received = _sides(flags := pl.col("flags"))
     replied = pl.coalesce(pl.col("dst_packets") > 0, pl.col("dst_payload_bytes") > 0, False) | (received > 0)
-    is_v6_icmp = (pl.col("protocol") == 1) & (pl.col("src_ip") // 2**32 != 0xFFFF)
-    known = (pl.col("protocol") != TCP) | pl.col("flags").is_not_null()
-    return flows.with_columns(
+    protocol = pl.col("protocol")
+    is_v6_icmp = (protocol == ICMP) & ~is_ipv4(pl.col("src_ip"))
+    # TCP's outcome is worked out once for every set of flags, without a reply and with one.
+    every = _sides(pl.int_range(_FLAG_SETS, dtype=pl.UInt16))
+    outcomes = pl.concat([pl.select(tcp_outcome(*every, pl.lit(reply))).to_series() for reply in (False, True)])
+    tcp = pl.lit(outcomes.rechunk()).gather(pl.when(replied).then(flags + _FLAG_SETS).otherwise(flags))
+    is_known = (protocol != TCP) | flags.is_not_null()
+    others = connectionless_outcome(replied, icmp_type=pl.col("src_port"))
+    return [
         # For ICMP, the ports hold the type and the code.
         ports_without_icmp_codes,
-        handshake=completed_handshake(sent, received),
-        protocol=pl.when(is_v6_icmp).then(58).otherwise("protocol"),
-        outcome=pl.when(known).then(outcome_from_flags(sent, received, replied, icmp_type=pl.col("src_port"))),
-    ).drop("flags")
+        completed_handshake(sent, received).alias("handshake"),
+        pl.when(is_v6_icmp).then(ICMPV6).otherwise(protocol).alias("protocol"),
+        pl.when(protocol == TCP).then(tcp).when(is_known).then(others).alias("outcome"),
+    ]
+
+
+def _sides(flags: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+    return flags % 256, flags // 256
 
 
 def _other_logs(frame: pl.DataFrame) -> dict[str, pl.Expr | pl.Series]:
@@ -122,8 +158,9 @@ def _other_logs(frame: pl.DataFrame) -> dict[str, pl.Expr | pl.Series]:
     return marks
 
 
-def _at_most(payload_bytes: pl.Expr, ip_bytes: pl.Expr) -> pl.Expr:
-    return pl.when(payload_bytes > ip_bytes).then(ip_bytes).otherwise(payload_bytes)
+def _at_most(payload_bytes: pl.Series, ip_bytes: pl.Series) -> pl.Series | pl.Expr:
+    is_more = payload_bytes > ip_bytes
+    return pl.when(is_more).then(ip_bytes).otherwise(payload_bytes) if is_more.any() else payload_bytes
 
 
 def _label(frame: pl.DataFrame) -> dict[str, pl.Expr]:

@@ -1,0 +1,1 @@
+"""The quickest way through text: kernels for cells that are spelled as machines spell them."""

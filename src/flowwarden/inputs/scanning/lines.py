@@ -1,0 +1,194 @@
+"""The kernel that reads lines of delimited text into columns.
+
+It takes a tile of text that fits the processor's cache, finds the cells in it, and then reads one column at a time.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float64, int64, uint8, uint64
+
+from flowwarden.inputs.scanning.symbols import Symbols, read_symbol
+from flowwarden.inputs.scanning.values import (
+    WORD_BYTES,
+    byte_at,
+    lowest_bit,
+    read_address,
+    read_decimal,
+    read_integer,
+    word_at,
+)
+from flowwarden.kernels import Array, kernel, step
+
+TILE_BYTES = 2**14
+_LINE_END, _RETURN, _SPACE, _DASH, _QUOTE = b'\n\r -"'
+_LAST_ASCII = 127
+# What became of a cell. An odd one is for a more careful reader.
+READ, UNSET, ODD = range(3)
+_MISSHAPEN = -1
+# As many bytes as a word has bits. Multiplied by this, the lowest bits of a word's bytes meet in its top byte.
+_GROUP_BYTES, _BYTES_TO_BITS = 64, uint64(0x0102040810204080)
+
+
+class Spelling(IntEnum):
+    INTEGER = 0
+    DECIMAL = 1
+    ADDRESS = 2
+    SYMBOL = 3
+
+
+# A cell to read: its position in the line, and where its value goes. Only an address has upper bits.
+FIELD = np.dtype([(name, np.int64) for name in ("position", "spelling", "column", "upper_column")])
+
+
+class Dialect(NamedTuple):
+    separator: int
+    comment_mark: int
+    width: int
+
+
+class Columns(NamedTuple):
+    # By column and line: 64 bits of each value.
+    values: Array
+    # By field and line: `READ`, `UNSET` or `ODD`.
+    states: Array
+    # Where each line begins in its text.
+    offsets: Array
+
+
+class _Column(NamedTuple):
+    values: Array
+    uppers: Array
+    states: Array
+
+
+class Tile(NamedTuple):
+    # A copy of some text, with room to read past its end.
+    text: Array
+    # For each byte, whether a cell may end there: at a separator, a line end, or anything that needs care.
+    is_stop: Array
+    # Where those are, after one for the line end before the tile.
+    stops: Array
+    # For each line, which of those is just before it, or `_MISSHAPEN`.
+    first_stops: Array
+
+
+def empty_tile() -> Tile:
+    size = TILE_BYTES + _GROUP_BYTES
+    return Tile(np.zeros(size, np.uint8), np.zeros(size, np.uint8), np.empty(size, np.int32), np.empty(size, np.int32))
+
+
+@kernel
+def count_lines(text: Array) -> int:
+    count = 0
+    for at in range(len(text)):
+        if text[uint64(at)] == _LINE_END:
+            count += 1
+    return count
+
+
+@kernel
+def scan_lines(
+    text: Array, dialect: Dialect, fields: Array, columns: Columns, row: int, symbols: Symbols, tile: Tile
+) -> int:
+    """Fill the columns from `row` on. Returns how many bytes were read: all, unless a line is longer than a tile."""
+    start = 0
+    while start < len(text):
+        stop_count = _find_stops(text[start : start + TILE_BYTES], dialect.separator, tile)
+        line_count, size = _find_lines(tile, stop_count, dialect, start, columns.offsets[row:])
+        if line_count == 0:
+            break
+        for number in range(len(fields)):
+            field = fields[number]
+            states, first_stops = columns.states[number, row:], tile.first_stops[:line_count]
+            column = _Column(columns.values[field.column, row:], columns.values[field.upper_column, row:], states)
+            # With its spelling as a constant, each call compiles to a loop of its own.
+            if field.spelling == Spelling.INTEGER:
+                _read_column(tile, first_stops, field.position, Spelling.INTEGER, symbols, column)
+            elif field.spelling == Spelling.DECIMAL:
+                _read_column(tile, first_stops, field.position, Spelling.DECIMAL, symbols, column)
+            elif field.spelling == Spelling.ADDRESS:
+                _read_column(tile, first_stops, field.position, Spelling.ADDRESS, symbols, column)
+            else:
+                _read_column(tile, first_stops, field.position, Spelling.SYMBOL, symbols, column)
+        start, row = start + size, row + line_count
+    return start
+
+
+@step
+def _find_stops(text: Array, separator: int, tile: Tile) -> int:
+    for at in range(len(text)):
+        byte = tile.text[uint64(at)] = text[uint64(at)]
+        tile.is_stop[uint64(at)] = (byte == uint8(separator)) | (byte < uint8(_SPACE)) | (byte == uint8(_QUOTE))
+    if separator == _SPACE:
+        # Of several spaces only the last separates. The others pad the cell before them.
+        for at in range(len(text)):
+            is_padding = (tile.text[uint64(at)] == uint8(_SPACE)) & (tile.text[uint64(at + 1)] <= uint8(_SPACE))
+            tile.is_stop[uint64(at)] = (tile.is_stop[uint64(at)] != 0) & (not is_padding)
+    for at in range(len(text), len(text) + _GROUP_BYTES):
+        tile.is_stop[uint64(at)] = False
+    tile.stops[0], count = -1, 1
+    for group in range(0, len(text), _GROUP_BYTES):
+        bits = uint64(0)
+        for at in range(0, _GROUP_BYTES, WORD_BYTES):
+            bits |= (word_at(tile.is_stop, group + at) * _BYTES_TO_BITS) >> uint64(56) << uint64(at)
+        while bits:
+            tile.stops[uint64(count)] = group + lowest_bit(bits)
+            bits, count = bits & (bits - uint64(1)), count + 1
+    return count
+
+
+@step
+def _find_lines(tile: Tile, stop_count: int, dialect: Dialect, offset: int, offsets: Array) -> tuple[int, int]:
+    """How many whole lines the tile has, and their size."""
+    text, stops, first, line = tile.text, tile.stops, 0, 0
+    while True:
+        start, last = stops[uint64(first)] + 1, first + 1
+        while last < stop_count and byte_at(text, stops[uint64(last)]) == dialect.separator:
+            last += 1
+        cells_end = uint64(last)
+        while last < stop_count and byte_at(text, stops[uint64(last)]) != _LINE_END:
+            last += 1
+        if last >= stop_count:
+            return line, start
+        ending_bytes = stops[uint64(last)] - stops[cells_end]
+        ends_well = ending_bytes == 0 or (ending_bytes == 1 and byte_at(text, stops[cells_end]) == _RETURN)
+        # Not so a comment, an empty row, or a byte order mark.
+        opening = byte_at(text, start)
+        opens_well = opening != dialect.comment_mark and opening != dialect.separator and opening <= _LAST_ASCII
+        is_row = int64(cells_end) - first == dialect.width and opens_well and ends_well
+        tile.first_stops[uint64(line)], offsets[uint64(line)] = first if is_row else _MISSHAPEN, offset + start
+        first, line = last, line + 1
+
+
+@step
+def _read_column(
+    tile: Tile, first_stops: Array, position: int, spelling: Spelling, symbols: Symbols, column: _Column
+) -> None:
+    for line in range(len(first_stops)):
+        first, state, upper, value = first_stops[uint64(line)], ODD, uint64(0), uint64(0)
+        if first != _MISSHAPEN:
+            start, end = tile.stops[uint64(first + position)] + 1, int64(tile.stops[uint64(first + position + 1)])
+            if start == end or (byte_at(tile.text, start) == _DASH and start + 1 == end):
+                state = UNSET
+            else:
+                is_sure, upper, value = _read_cell(tile.text, start, end, spelling, symbols)
+                state = READ if is_sure else ODD
+        column.states[uint64(line)], column.values[uint64(line)] = state, value
+        if spelling == Spelling.ADDRESS:
+            column.uppers[uint64(line)] = upper
+
+
+@step
+def _read_cell(text: Array, start: int, end: int, spelling: Spelling, symbols: Symbols) -> tuple[bool, uint64, uint64]:
+    if spelling == Spelling.ADDRESS:
+        return read_address(text, start, end)
+    if spelling == Spelling.DECIMAL:
+        is_sure, decimal = read_decimal(text, start, end)
+        return is_sure, uint64(0), float64(decimal).view(uint64)
+    if spelling == Spelling.INTEGER:
+        is_sure, number = read_integer(text, start, end)
+    else:
+        is_sure, number = read_symbol(text, start, end, symbols)
+    return is_sure, uint64(0), uint64(number)

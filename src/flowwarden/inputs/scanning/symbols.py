@@ -1,0 +1,74 @@
+"""Numbering the distinct spellings of cells in a kernel, so that only those become strings."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy import int64, uint64
+
+from flowwarden.inputs.scanning.values import WORD_BYTES, word_at
+from flowwarden.kernels import Array, step
+
+_SLOT_BITS = 17
+_MAX_SYMBOLS, _MAX_WORDS, _MAX_PROBES = 2 ** (_SLOT_BITS - 1), 2**18, 64
+_MIXER = uint64(0x9E3779B97F4A7C15)
+# No cell holds a line end, so these fill a spelling's last word and set it off from the next.
+_LINE_ENDS = uint64(0x0A0A0A0A0A0A0A0A)
+
+
+class Symbols(NamedTuple):
+    # A hash table of codes. Code 0 is no symbol's.
+    slots: Array
+    # The spellings, one after another, and where each code's begins.
+    words: Array
+    first_words: Array
+    # One number: the last code given out.
+    last_code: Array
+
+
+def no_symbols() -> Symbols:
+    slots, first_words = np.zeros(2**_SLOT_BITS, np.uint32), np.zeros(_MAX_SYMBOLS + 2, np.uint32)
+    return Symbols(slots, np.empty(_MAX_WORDS, np.uint64), first_words, np.zeros(1, np.int64))
+
+
+def spellings(symbols: Symbols) -> pl.Series:
+    """By code."""
+    text = symbols.words[: symbols.first_words[symbols.last_code[0] + 1]].tobytes().decode(errors="replace")
+    return pl.Series("spelling", [None, *filter(None, text.split("\n"))], dtype=pl.Categorical)
+
+
+@step
+def read_symbol(text: Array, start: int, end: int, symbols: Symbols) -> tuple[bool, int]:
+    """The code of a cell that is not empty, unless there is no room for it."""
+    whole_words, rest_bytes = (end - start) >> 3, (end - start) & 7
+    kept = (uint64(1) << uint64(8 * rest_bytes)) - uint64(1)
+    last = word_at(text, end - rest_bytes) & kept | _LINE_ENDS & ~kept
+    mixed = last * _MIXER
+    for place in range(whole_words):
+        mixed = (mixed ^ mixed >> uint64(32) ^ word_at(text, start + WORD_BYTES * place)) * _MIXER
+    for probe in range(_MAX_PROBES):
+        slot = ((mixed >> uint64(64 - _SLOT_BITS)) + uint64(probe)) & uint64(2**_SLOT_BITS - 1)
+        code = symbols.slots[slot]
+        if code == 0:
+            symbols.slots[slot] = _add(text, start, whole_words, last, symbols)
+            return symbols.slots[slot] != 0, int64(symbols.slots[slot])
+        # A shorter spelling differs at its last word, so nothing past that is looked at.
+        first, place = int64(symbols.first_words[code]), 0
+        while place < whole_words and symbols.words[uint64(first + place)] == word_at(text, start + WORD_BYTES * place):
+            place += 1
+        if place == whole_words and symbols.words[uint64(first + place)] == last:
+            return True, int64(code)
+    return False, 0
+
+
+@step
+def _add(text: Array, start: int, whole_words: int, last: uint64, symbols: Symbols) -> int:
+    code = symbols.last_code[0] + 1
+    first = int64(symbols.first_words[code])
+    if code > _MAX_SYMBOLS or first + whole_words >= _MAX_WORDS:
+        return 0
+    for place in range(whole_words):
+        symbols.words[first + place] = word_at(text, start + WORD_BYTES * place)
+    symbols.words[first + whole_words] = last
+    symbols.last_code[0], symbols.first_words[code + 1] = code, first + whole_words + 1
+    return code
