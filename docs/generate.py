@@ -12,7 +12,7 @@ import typer
 
 from flowwarden.cli.main import app
 from flowwarden.config import Config
-from flowwarden.detection.incidents import Limits
+from flowwarden.detection.windows import Limits
 
 FOLDER = Path(__file__).parent
 COMMANDS = """# Commands

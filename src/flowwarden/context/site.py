@@ -12,7 +12,9 @@ from flowwarden.model.flow import RESOURCE_COLUMNS
 from flowwarden.model.hosts import Hosts
 from flowwarden.model.locality import NOT_HOSTS, PRIVATE, LocalNetworks
 
-SITE_HOSTS = pl.Schema({"scope": pl.String, "ip": ADDRESS, "is_marked": pl.Boolean} | dict.fromkeys(RESOURCE_COLUMNS, pl.String))
+SITE_HOSTS = pl.Schema(
+    {"scope": pl.String, "ip": ADDRESS, "is_marked": pl.Boolean} | dict.fromkeys(RESOURCE_COLUMNS, pl.String)
+)
 # A sensor on one host sees it in nearly every flow. So does a scanner's log, but its peers are of one network.
 _NEARLY_EVERY_FLOW = 0.9
 _MIN_PEER_NETWORKS = 5

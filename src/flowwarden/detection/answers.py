@@ -18,7 +18,10 @@ def with_answers(signals: pl.DataFrame, view: View, probed: Literal["targets", "
     """
     if signals.is_empty():
         return signals
-    shared, varied, name = {"targets": ("dst_ip", "dst_port", "open_ports"), "ports": ("dst_port", "dst_ip", "answering_hosts")}[probed]
+    shared, varied, name = {
+        "targets": ("dst_ip", "dst_port", "open_ports"),
+        "ports": ("dst_port", "dst_ip", "answering_hosts"),
+    }[probed]
     spans = signals.with_row_index("signal").select(
         "signal",
         "src_host",
@@ -33,7 +36,10 @@ def with_answers(signals: pl.DataFrame, view: View, probed: Literal["targets", "
     found = (
         answered.with_columns(dst_ip=view.hosts.listed["ip"].gather(answered["dst_host"]))
         .join(spans.explode(shared), on=["src_host", shared])
-        .filter(pl.col("minute").is_between("begin", "end"), (pl.col("protocol") == pl.col("probed_protocol")).fill_null(True))
+        .filter(
+            pl.col("minute").is_between("begin", "end"),
+            (pl.col("protocol") == pl.col("probed_protocol")).fill_null(True),
+        )
         .group_by("signal")
         .agg(pl.col(varied).unique().sort().alias(name), pl.sum("handshakes").cast(pl.Int64))
     )

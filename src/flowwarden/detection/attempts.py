@@ -70,7 +70,9 @@ def with_transfers(rows: pl.DataFrame, contacts: pl.DataFrame) -> pl.DataFrame:
         return rows
     is_transfer = _is_tcp & (_port >= FIRST_UNPRIVILEGED_PORT) & ~pl.col("is_login") & ~pl.col("takes_accounts")
     transfers = contacts.lazy().filter(is_transfer, pl.col("connections") > failed + pl.col("no_payload")).select(when)
-    beside = rows.select(when).join(transfers.unique().collect().with_columns(is_beside=True), on=when, how="left", maintain_order="left")
+    beside = rows.select(when).join(
+        transfers.unique().collect().with_columns(is_beside=True), on=when, how="left", maintain_order="left"
+    )
     moved = pl.when(is_ftp & pl.lit(beside["is_beside"])).then("short").otherwise(0)
     return rows.with_columns(logins=pl.col("logins") + moved, short=pl.col("short") - moved)
 

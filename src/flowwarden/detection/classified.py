@@ -65,7 +65,9 @@ class Flagged(Rule):
             return NO_SIGNALS
         days = [day for day in (view.day - 1, view.day) if day in sites]
         flagged = flagged.after(of_day(days[0])) if len(days) > 1 else flagged
-        signals = signals_of(Episodes.of(flagged, By.SUBJECT_ALONE), ["src_ip", pl.lit(f"{self._model.method} {self.flag.family}")])
+        signals = signals_of(
+            Episodes.of(flagged, By.SUBJECT_ALONE), ["src_ip", pl.lit(f"{self._model.method} {self.flag.family}")]
+        )
         all_flows = view.contacts.group_by("src_host", is_lead_in=pl.col("first_us") < view.start_us).agg(
             all_flows=pl.col("flows").cast(pl.Int64).sum()
         )
@@ -79,7 +81,9 @@ class Flagged(Rule):
     def conclude(self, activities: pl.DataFrame) -> pl.DataFrame:
         flows, threshold, is_inside = pl.col("flows"), pl.col("threshold"), pl.col("src_local")
         stands_out = (flows >= threshold) & (is_inside | pl.col("answered"))
-        return activities.with_columns(threshold=self._threshold(), answered=pl.col("connections") > failed).with_columns(
+        return activities.with_columns(
+            threshold=self._threshold(), answered=pl.col("connections") > failed
+        ).with_columns(
             level=raised(LOW, stands_out, is_inside & (flows >= _CLEAR_FACTOR * threshold)),
             strength=flows / threshold,
             technique=self._technique.expression(),
@@ -108,17 +112,26 @@ class Flagged(Rule):
             "method": self._model.method,
         }
         if score is not None:
-            evidence |= {"highest_score": round(score, 4), "explanation": self._model.explain(np.array(features, np.float32))}
+            evidence |= {
+                "highest_score": round(score, 4),
+                "explanation": self._model.explain(np.array(features, np.float32)),
+            }
         return evidence
 
     def without_addresses(self, scores: pl.DataFrame, all_flows: int) -> Iterator[Finding]:
         """One finding for the flagged rows that are in no contact. `scores` also has how many `flags` each row stands for."""
         if (ours := worst_first(scores.filter(**self.flag._asdict()))).is_empty():
             return
-        flows, threshold = int(ours["flags"].sum()), pl.DataFrame({"all_flows": all_flows}).select(self._threshold()).item()
+        flows, threshold = (
+            int(ours["flags"].sum()),
+            pl.DataFrame({"all_flows": all_flows}).select(self._threshold()).item(),
+        )
         evidence = self._evidence(flows, threshold, ours["score"][0], ours["features"][0].to_list())
         evidence |= {"direction": "external", "strength": round(flows / threshold, 3)}
         evidence["attack"] = {"id": self._technique.id, "name": self._technique.name}
         severity = Severity.MEDIUM if flows >= threshold else Severity.LOW
-        identity, summary = stable_id(self.kind, self._model.method, self.flag.family), self._summary(flows, "", all_flows)
+        identity, summary = (
+            stable_id(self.kind, self._model.method, self.flag.family),
+            self._summary(flows, "", all_flows),
+        )
         yield Finding(identity, self.kind, severity, None, None, None, None, None, flows, summary, evidence)

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from flowwarden.detection.activity import Activity
-from flowwarden.model.evidence import StoredGrounds
 from flowwarden.detection.episodes import Episodes
 from flowwarden.detection.windows import SPANS_S, Limits
 from flowwarden.kernels import Array, kernel, step
+from flowwarden.model.evidence import StoredGrounds
 
 # A bar is met in at most this many steps. Twice as many are kept, so that some wrongly dated records do no harm.
 _STEPS = 20
@@ -34,13 +34,20 @@ def grounds_in(episodes: Episodes, sessions: Array, limits: Limits, what: str) -
         firsts_s, lasts_s = times_s[:, : _KEPT_TIMES - needed + 1], times_s[:, needed - 1 :]
         is_met = ((firsts_s > 0) & (lasts_s - firsts_s <= SPANS_S[span])).any(axis=1)
         met = pl.DataFrame({"episode": candidates[is_met], "times_s": times_s[is_met]})
-        found.append(met.with_columns(bar=pl.lit(f"{limit:,} {what} in one {span}"), needed=needed, within_s=SPANS_S[span]))
+        found.append(
+            met.with_columns(bar=pl.lit(f"{limit:,} {what} in one {span}"), needed=needed, within_s=SPANS_S[span])
+        )
     return found
 
 
 def by_episode(grounds: list[pl.DataFrame], episodes: int) -> pl.Series:
     """A list for each episode, or null."""
-    fields = {"bar": pl.String(), "times_s": pl.Array(pl.Int64, _KEPT_TIMES), "needed": pl.Int32(), "within_s": pl.Int32()}
+    fields = {
+        "bar": pl.String(),
+        "times_s": pl.Array(pl.Int64, _KEPT_TIMES),
+        "needed": pl.Int32(),
+        "within_s": pl.Int32(),
+    }
     every = pl.concat([pl.DataFrame(schema={"episode": pl.Int64(), **fields}), *grounds], how="diagonal_relaxed")
     listed = every.group_by("episode").agg(grounds=pl.struct(*fields))
     numbers = pl.DataFrame({"episode": np.arange(episodes)})

@@ -1,6 +1,6 @@
 """From contacts to signals and findings. Files, live traffic and Spark all go through here."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -69,12 +69,14 @@ class Judge:
     def every_rule(self) -> dict[str, Rule]:
         return {rule.name: rule for rule in (*self.rules, *self.flagged)}
 
-    def signals(self, shares: Parts[Share], days: Sequence[int], sites: Sites, earlier: Tables | None = None) -> Judgement:
+    def signals(
+        self, shares: Parts[Share], days: Collection[int], sites: Sites, earlier: Tables | None = None
+    ) -> Judgement:
         """`sites` has the days, and each day before that has contacts.
 
         If the shares hold only some of the sources, `earlier` surveys stand for the others, and no targets are judged.
         """
-        of_shares, of_sources = shares.map_and_persist(partial(self._judge_share, days, sites))
+        of_shares, of_sources = shares.map_and_persist(partial(self._judge_share, set(days), sites))
         pieces: dict[tuple[str, int], list[pl.DataFrame]] = {}
         for tables in (*of_shares, earlier or {}):
             for place, frame in tables.items():
@@ -83,7 +85,7 @@ class Judge:
         of_targets = {} if earlier is not None else dict(self._judge_targets(shares, days, sites, surveys))
         return Judgement(of_sources.transform(partial(self._in_context, sites, surveys)), of_targets, surveys)
 
-    def _judge_share(self, days: Sequence[int], sites: Sites, share: Share) -> tuple[Tables, Tables]:
+    def _judge_share(self, days: Collection[int], sites: Sites, share: Share) -> tuple[Tables, Tables]:
         surveys: Tables = {}
         signals: Tables = {}
         before: View | None = None
@@ -106,7 +108,7 @@ class Judge:
         return {(name, view.day): signals for name, signals in found.items() if len(signals)}
 
     def _judge_targets(
-        self, shares: Parts[Share], days: Sequence[int], sites: Sites, surveys: Tables
+        self, shares: Parts[Share], days: Collection[int], sites: Sites, surveys: Tables
     ) -> Iterator[tuple[tuple[str, int], pl.DataFrame]]:
         def revisit(day: int, work: Callable[[View], pl.DataFrame]) -> pl.DataFrame:
             site = sites[day]
@@ -114,7 +116,9 @@ class Judge:
 
         for day in days:
             for rule in self._rules_for(day):
-                if (rule.name, day) in surveys and len(signals := rule.judge_targets(_surveyed(surveys, rule, day), partial(revisit, day))):
+                if (rule.name, day) in surveys and len(
+                    signals := rule.judge_targets(_surveyed(surveys, rule, day), partial(revisit, day))
+                ):
                     yield (rule.name, day), _labelled(signals, rule, sites[day], is_of_target=True)
 
     def _in_context(self, sites: Sites, surveys: Tables, signals: Tables) -> Tables:

@@ -44,7 +44,9 @@ def _numbered(signals: pl.DataFrame, quiet_minutes: int) -> pl.DataFrame:
     """In order of key and time, without the lead-ins that repeat a signal, and with the number of each's `activity`."""
     first_us, last_us = pl.col("first_us"), pl.col("last_us")
     is_new_key = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in _KEY)
-    narrow = signals.select(*_KEY, "first_us", "last_us", "is_lead_in").with_row_index().sort(*_KEY, first_us, "is_lead_in")
+    narrow = (
+        signals.select(*_KEY, "first_us", "last_us", "is_lead_in").with_row_index().sort(*_KEY, first_us, "is_lead_in")
+    )
     narrow = narrow.with_columns(key_number=is_new_key.cum_sum())
     own_last_us = pl.when(~pl.col("is_lead_in")).then(last_us).max().over("key_number", first_us // DAY_US)
     narrow = narrow.filter(~(pl.col("is_lead_in") & (own_last_us >= first_us)).fill_null(False))
@@ -70,8 +72,12 @@ def _merged(signals: pl.DataFrame, own_facts: dict[str, pl.Expr]) -> pl.DataFram
         "protocol": agreed("protocol"),
         "signal_count": pl.len(),
     }
-    counted = signals.with_row_index("signal").with_columns(c(values).list.len().alias(name) for name, values in _SETS.items())
-    merged = counted.lazy().group_by("activity", maintain_order=True).agg(**usual | own_facts).collect(engine="in-memory")
+    counted = signals.with_row_index("signal").with_columns(
+        c(values).list.len().alias(name) for name, values in _SETS.items()
+    )
+    merged = (
+        counted.lazy().group_by("activity", maintain_order=True).agg(**usual | own_facts).collect(engine="in-memory")
+    )
     merged = merged.with_columns(_distinct(merged, signals, name) for name in _SETS)
     named = {
         "source": pl.when(c("source_count") == 1).then(format_addresses(merged["src_ip"])),
@@ -103,12 +109,15 @@ def _with_defaults(activities: pl.DataFrame) -> pl.DataFrame:
     }
     from_inside = pl.when("dst_local").then(pl.lit("internal")).otherwise(pl.lit("outbound"))
     from_outside = pl.when("dst_local").then(pl.lit("inbound")).otherwise(pl.lit("external"))
-    return activities.with_columns(**{name: value for name, value in defaults.items() if name not in present}).with_columns(
+    return activities.with_columns(
+        **{name: value for name, value in defaults.items() if name not in present}
+    ).with_columns(
         c("strength").cast(pl.Float64).round(3),
         direction=pl.when("src_local").then(from_inside).otherwise(from_outside),
         scope=pl.coalesce(pl.when(c("source").is_not_null()).then("src_scope"), "dst_scope").cast(pl.String),
         resource=pl.coalesce(
-            pl.when(c("source").is_not_null()).then("src_resource"), pl.when(c("target").is_not_null()).then("dst_resource")
+            pl.when(c("source").is_not_null()).then("src_resource"),
+            pl.when(c("target").is_not_null()).then("dst_resource"),
         ),
     )
 
@@ -151,7 +160,17 @@ class _Deferred(Finding):
     def of(cls, details: _Details, place: int, *row: Any) -> Finding:
         one = cls.__new__(cls)
         level, one.source, one.target, one.port, one.scope, one.flows, *rest = row
-        one.direction, one.strength, one.aim, one.possible_login, one._key_text, scopes, first_us, end_us, one.technique = rest
+        (
+            one.direction,
+            one.strength,
+            one.aim,
+            one.possible_login,
+            one._key_text,
+            scopes,
+            first_us,
+            end_us,
+            one.technique,
+        ) = rest
         one._details, one._place, one.kind, one.severity = details, place, details.rule.kind, _SEVERITIES[level]
         one.first_seen, one.last_seen, one.campaign = moment_of(first_us), moment_of(end_us), None
         parties = f"{one._key_text} in {scopes}" if scopes else one._key_text

@@ -13,8 +13,7 @@ import polars as pl
 
 from flowwarden.detection.distinct import Scratch, number_distinct
 from flowwarden.detection.episodes import Episodes
-from flowwarden.detection.view import Values
-from flowwarden.detection.view import PEER_SHIFT, PORT_SHIFT, By
+from flowwarden.detection.view import PEER_SHIFT, PORT_SHIFT, By, Values
 from flowwarden.kernels import Array, kernel, step
 from flowwarden.model.contact import failed
 
@@ -63,7 +62,9 @@ def signals_of(episodes: Episodes, key: Sequence[str | pl.Expr], totals: Mapping
     `totals` are summed over each signal's contacts, like `TOTALS`. The ends stay as `src_host` and `dst_host` too.
     """
     view = episodes.view
-    if not len(episodes) or not len(episodes := episodes.keep(view.array("first_us")[episodes.last_rows] >= view.start_us)):
+    if not len(episodes) or not len(
+        episodes := episodes.keep(view.array("first_us")[episodes.last_rows] >= view.start_us)
+    ):
         return NO_SIGNALS
     days, numbers = _by_day(episodes)
     firsts = view.contacts.select("src_host", "dst_host", "dst_port", "protocol", "src_local", "dst_local", "first_us")
@@ -79,14 +80,20 @@ def signals_of(episodes: Episodes, key: Sequence[str | pl.Expr], totals: Mapping
     )
     columns = [pl.col(part) if isinstance(part, str) else part for part in key]
     ends = [view.subject, *([view.peer] if By.PEER in episodes.by else [])]
-    return signals.with_columns(_described(days)).with_columns(
-        key=pl.concat_str([column.cast(pl.String).fill_null("") for column in columns], separator=" "),
-        key_scopes=pl.concat_str([pl.col(f"{end}_scope").cast(pl.String) for end in ends], separator=" ", ignore_nulls=True),
-        subject=f"{view.subject}_ip",
-        day=pl.lit(view.day, pl.Int32),
-        is_lead_in=pl.col("first_us") < view.start_us,
-        protocol=pl.when("has_one_protocol").then("protocol"),
-    ).drop("has_one_protocol")
+    return (
+        signals.with_columns(_described(days))
+        .with_columns(
+            key=pl.concat_str([column.cast(pl.String).fill_null("") for column in columns], separator=" "),
+            key_scopes=pl.concat_str(
+                [pl.col(f"{end}_scope").cast(pl.String) for end in ends], separator=" ", ignore_nulls=True
+            ),
+            subject=f"{view.subject}_ip",
+            day=pl.lit(view.day, pl.Int32),
+            is_lead_in=pl.col("first_us") < view.start_us,
+            protocol=pl.when("has_one_protocol").then("protocol"),
+        )
+        .drop("has_one_protocol")
+    )
 
 
 def stacked(signals: Sequence[pl.DataFrame]) -> pl.DataFrame:

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from flowwarden.detection.distinct import Scratch, number_distinct
 from flowwarden.detection.episodes import Episodes
-from flowwarden.detection.view import Values
-from flowwarden.detection.view import By, View
+from flowwarden.detection.view import By, Values, View
 from flowwarden.kernels import Array, kernel, step
 
 SPANS_S = {"minute": 60, "hour": 3600, "day": 86400}
@@ -53,7 +51,9 @@ class _Contacts(NamedTuple):
     amounts: Array
 
 
-def over_limits(view: View, by: By, measure: Values | Distinct, limits: Limits, where: Values | None = None) -> Episodes:
+def over_limits(
+    view: View, by: By, measure: Values | Distinct, limits: Limits, where: Values | None = None
+) -> Episodes:
     """The episodes in which a measure reaches a limit, with each span's peak and limit as facts. An expression is summed."""
     spans = limits.by_span()
     min_rows = limits.lowest if isinstance(measure, Distinct) else 1

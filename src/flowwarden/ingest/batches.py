@@ -104,7 +104,9 @@ def _optional_columns(
         named["label"] = origins.labels.gather(columns.labels)
     if len(continued := np.flatnonzero(conversations.rows["began_before"])):
         opened_us = conversations.sides["start_us"][continued].min(axis=1)
-        named["opened"] = pl.repeat(None, len(columns.start_us), dtype=pl.Int64, eager=True).scatter(continued, opened_us)
+        named["opened"] = pl.repeat(None, len(columns.start_us), dtype=pl.Int64, eager=True).scatter(
+            continued, opened_us
+        )
     return named
 
 

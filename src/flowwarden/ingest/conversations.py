@@ -52,7 +52,15 @@ CONVERSATION = np.dtype(
 )
 # Of all the records that the period sees, so that a conversation is judged whole even where an edge cuts it.
 SIDE = np.dtype(
-    [("start_us", "i8"), *_SIZES, ("label", "u4"), ("port", "i4"), ("flags", "i2"), ("has_passed", "?"), ("opens", "?")],
+    [
+        ("start_us", "i8"),
+        *_SIZES,
+        ("label", "u4"),
+        ("port", "i4"),
+        ("flags", "i2"),
+        ("has_passed", "?"),
+        ("opens", "?"),
+    ],
     align=True,
 )
 SHARE = np.dtype(_SIZES)

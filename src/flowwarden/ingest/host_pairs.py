@@ -58,7 +58,12 @@ def _is_private(address: tuple[np.uint64, np.uint64]) -> bool:
     high, low = address
     is_private = False
     for at in range(len(_PRIVATE)):
-        network_high, network_low, mask_high, mask_low = _PRIVATE[at, 0], _PRIVATE[at, 1], _PRIVATE[at, 2], _PRIVATE[at, 3]
+        network_high, network_low, mask_high, mask_low = (
+            _PRIVATE[at, 0],
+            _PRIVATE[at, 1],
+            _PRIVATE[at, 2],
+            _PRIVATE[at, 3],
+        )
         is_private |= (high & mask_high == network_high) & (low & mask_low == network_low)
     return is_private
 

@@ -92,7 +92,11 @@ def _find_services(conversations: Conversations, slots: Array, clients: Array, f
         if min(conversations.sides[at, A].packets, conversations.sides[at, B].packets) <= 0:
             continue
         for this, other in ((A, B), (B, A)):
-            end, side, peer = conversations.ends[row.pair, this], conversations.sides[at, this], conversations.sides[at, other]
+            end, side, peer = (
+                conversations.ends[row.pair, this],
+                conversations.sides[at, this],
+                conversations.sides[at, other],
+            )
             may_be_tcp, header_bytes = row.protocol == TCP or row.protocol == UNKNOWN, end.ip_header_bytes
             if may_be_tcp and (not has_payload(side, header_bytes) or _resets(peer, side, header_bytes)):
                 continue

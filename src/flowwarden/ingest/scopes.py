@@ -67,7 +67,9 @@ def _is_same_traffic(ordered: Ordered, one: Record, other: Record) -> bool:
 
 
 @kernel
-def _join(ordered: Ordered, key_pairs: Array, ends: Array, own: Array, keys: Array, mixed: Array) -> tuple[int, int, int]:
+def _join(
+    ordered: Ordered, key_pairs: Array, ends: Array, own: Array, keys: Array, mixed: Array
+) -> tuple[int, int, int]:
     """Returns how many keys there now are, how many of them are `mixed` from several, and how often it inferred."""
     count = mixed_count = inferences = first = 0
     while first < len(ordered.keys):

@@ -32,10 +32,11 @@ class Summariser:
         self._site = SiteHosts(hosts)
 
     def add(self, batch: FlowBatch) -> None:
-        flows, increments = _complete(batch)
-        if len(flows):
+        if any(batch.frame[name].has_nulls() for name in _NEEDED):
+            batch = batch.where(batch.frame.select(pl.all_horizontal(pl.col(_NEEDED).is_not_null())).to_series())
+        if len(flows := batch.frame):
             columns, ends = columns_of(flows, self._trusted_tunnels), ends_of(flows, self._hosts)
-            self._file(columns, *ends, increments)
+            self._file(columns, *ends, batch.increments)
             self._site.add(flows, columns.start_us, *ends)
 
     def add_logins(self, logins: pl.DataFrame) -> None:
@@ -67,14 +68,3 @@ class Summariser:
         They are the ends that the input marks as local, and the private ends of flows that have ids but no marks.
         """
         return self._site.of_day(day)
-
-
-def _complete(batch: FlowBatch) -> tuple[pl.DataFrame, pl.DataFrame | None]:
-    flows, increments = batch.frame, batch.increments
-    if not any(flows[name].has_nulls() for name in _NEEDED):
-        return flows, increments
-    is_kept = flows.select(pl.all_horizontal(pl.col(_NEEDED).is_not_null())).to_series()
-    if increments is not None:
-        increments = increments.filter(is_kept.gather(increments["flow"]))
-        increments = increments.with_columns(flow=is_kept.cum_sum().gather(increments["flow"]) - 1)
-    return flows.filter(is_kept), increments

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 import polars as pl
 
 from flowwarden.errors import FlowwardenError, UnreadableError, cause_of
-from flowwarden.ingest.pairing import Pairing
+from flowwarden.ingest.pairing import Pairer
 from flowwarden.inputs.batching import alike_files, gathered
 from flowwarden.inputs.conversion import Conversion, as_batches, parse_moment
 from flowwarden.inputs.copies import without_copies
@@ -23,6 +23,7 @@ from flowwarden.inputs.scanning.table import Scanned
 from flowwarden.inputs.sources import MAX_NESTING, ZIP_MAGIC, Source, archive_members, local_sources, opened
 from flowwarden.inputs.tidy import scan_tidy
 from flowwarden.model.flow import PROBLEM, FlowBatch
+from flowwarden.model.hosts import Hosts
 from flowwarden.model.ingest_stats import COPIES, IngestStats
 from flowwarden.threads import in_turn, one_ahead, worked_ahead
 
@@ -107,19 +108,23 @@ class FlowReader:
         self.logins: list[pl.DataFrame] = []
 
     def __iter__(self) -> Iterator[FlowBatch]:
-        pairing = Pairing(self.stats)
-        for part in self.unpaired():
+        pairer = Pairer(Hosts(), self.stats, by_period=False)
+        for part in self.to_the_end():
             if isinstance(part, FlowBatch):
                 yield part
             else:
-                pairing.add(part)
+                pairer.push(part)
                 self.keeps_rows = False
+        yield from pairer.flows()
+
+    def to_the_end(self) -> Iterator[FlowBatch | pl.DataFrame]:
+        """Like `unpaired`, for input that is whole: some of it must be readable, and what is still open stays so."""
+        yield from self.unpaired()
         if not self.has_read_any:
             raise nothing_read(self.stats)
         if len(still_open := self.still_open()):
             self.stats.flows += len(still_open)
             yield from as_batches(still_open, "flow")
-        yield from () if self.keeps_rows else pairing.flows().map(FlowBatch)
 
     def unpaired(self) -> Iterator[FlowBatch | pl.DataFrame]:
         """Flow batches, and frames of one-way records."""

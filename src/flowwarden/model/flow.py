@@ -76,6 +76,14 @@ class FlowBatch:
     # If not, a long flow's bytes are taken to have been sent evenly.
     increments: pl.DataFrame | None = None
 
+    def where(self, is_kept: pl.Series) -> "FlowBatch":
+        if is_kept.all():
+            return self
+        if (increments := self.increments) is not None:
+            increments = increments.filter(is_kept.gather(increments["flow"]))
+            increments = increments.with_columns(flow=is_kept.cum_sum().gather(increments["flow"]) - 1)
+        return FlowBatch(self.frame.filter(is_kept), self.meter, increments)
+
 
 def conform(frame: pl.DataFrame) -> pl.DataFrame:
     """Put the common columns first, with their types; what the source lacks is null."""

@@ -28,6 +28,8 @@ class IngestStats:
     records: int = 0
     packets: int = 0
     flows: int = 0
+    # Records and flows that an earlier run had put in the history.
+    known: int = 0
     # Valid input that holds no flow, by reason.
     skipped: Counter[str] = field(default_factory=Counter)
     repaired: Counter[str] = field(default_factory=Counter)

@@ -1,42 +1,41 @@
-"""Flow batches in, findings out. Files, live traffic and Spark all go through here."""
+"""What a run's settings and models make of a store of contacts."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from flowwarden.config import Config
-from flowwarden.context.site import SiteSurvey
-from flowwarden.detection import contacts
-from flowwarden.detection.detector import Detector, findings_in
-from flowwarden.detection.roles import Roles
-from flowwarden.detection.windows import Windows
+from flowwarden.context.site import Site
+from flowwarden.detection.judging import Judge, Sites, sites_of
+from flowwarden.detection.share import ContactStore
+from flowwarden.inputs.reader import FlowReader, Input
 from flowwarden.model.addresses import AddressSet
 from flowwarden.model.finding import Finding
-from flowwarden.model.flow import FlowBatch
 from flowwarden.model.ingest_stats import IngestStats
 from flowwarden.model.locality import LocalNetworks
+from flowwarden.run.intake import Intake
 from flowwarden.run.models import NO_MODELS, Models
-from flowwarden.tables.parts import Parts
 from flowwarden.triage.ranking import rank
 from flowwarden.triage.suppression import Suppressions
 
 if TYPE_CHECKING:
     from flowwarden.detection.baseline.model import Baseline
-    from flowwarden.detection.classified import Classification
+    from flowwarden.detection.baseline.weighing import Weighing
+
+Inputs = Input | Sequence[Input]
 
 
 @dataclass
 class Detection(Sequence[Finding]):
     """The findings, worst first, and what they rest on."""
 
-    findings: list[Finding]
+    findings: Sequence[Finding]
     local: LocalNetworks
-    hidden: list[Finding] = field(default_factory=list)
+    hidden: Sequence[Finding] = ()
     stats: IngestStats = field(default_factory=IngestStats)
     # A line for each destination that has alerts waiting.
     unsent: list[str] = field(default_factory=list)
@@ -46,6 +45,8 @@ class Detection(Sequence[Finding]):
         return len(self.hidden)
 
     def without(self, rules: Suppressions) -> "Detection":
+        if not rules:
+            return self
         shown: list[Finding] = []
         hidden = list(self.hidden)
         for finding in self.findings:
@@ -55,102 +56,68 @@ class Detection(Sequence[Finding]):
     def __len__(self) -> int:
         return len(self.findings)
 
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(self.findings)
+
     def __getitem__(self, at: Any) -> Any:
         return self.findings[at]
 
 
 class Analysis:
-    """Add batches, then ask for the result. The summaries in between can be merged with those of other runs."""
+    """It holds no traffic, and can be sent to another process."""
 
-    def __init__(
-        self, config: Config, models: Models = NO_MODELS, new_windows: Callable[[], Windows] = Windows
-    ) -> None:
-        self._config = config
+    def __init__(self, config: Config, models: Models = NO_MODELS) -> None:
+        """A user's mistake stops the run here, before the reading."""
+        self.config, self.models = config, models
         self._trusted_tunnels = AddressSet.of(config.tunnel_sources)
-        # A mistake should stop the run before the reading, not after it.
-        AddressSet.of(config.local)
+        networks = config.local or [network for baseline in models.baselines for network in baseline.local]
+        self.stated = LocalNetworks.stated(networks) if networks else None
         for detector in config.enabled_detectors():
             detector.prepare()
-        self.windows = new_windows()
-        self.site = SiteSurvey()
-        self.baselines = models.baselines
-        self.classifications: list[Classification] = []
-        if models.classifiers:
-            from flowwarden.detection import classified
+        self.judge = self.judge_with()
 
-            self.classifications = [
-                classified.Classification(model, self._trusted_tunnels, new_windows) for model in models.classifiers
-            ]
+    def judge_with(self, *learned: "Weighing") -> Judge:
+        weighings, flagged = list(learned), []
+        if self.models.baselines:
+            from flowwarden.detection.baseline.weighing import Weighing
 
-    def add(self, batch: FlowBatch) -> None:
-        self.windows.add(contacts.summarise(batch.frame, self._trusted_tunnels))
-        self.site.merge(self.site.hosts_in(batch.frame))
-        for classification in self.classifications:
-            classification.add(batch)
+            weighings += map(Weighing, self.models.baselines)
+        if self.models.classifiers:
+            from flowwarden.detection.classified import rules_of
 
-    def add_logins(self, logins: pl.DataFrame) -> None:
-        self.windows.add(contacts.summarise_logins(logins))
+            flagged = [rule for model in self.models.classifiers for rule in rules_of(model)]
+        departures = [rule for number, weighing in enumerate(weighings) for rule in weighing.rules(number)]
+        return Judge([*self.config.enabled_detectors(), *departures], flagged, weighings)
 
-    def find_roles(self, by_source: Parts) -> Roles:
-        learned = [network for baseline in self.baselines for network in baseline.local]
-        local = self.site.local_networks(self._config.local or learned, by_source)
-        censuses = [census for detector in self._config.enabled_detectors() for census in detector.censuses()]
-        return Roles.find(local, by_source, censuses)
+    def reader(self, inputs: Inputs) -> FlowReader:
+        return FlowReader(inputs, self.config.input, statistics=self.models.need_statistics)
 
-    @cached_property
-    def roles(self) -> Roles:
-        return self.find_roles(self.windows.unmerged())
+    def new_intake(self, shared_with: Intake | None = None) -> Intake:
+        return Intake(self._trusted_tunnels, self.models.classifiers, shared_with and shared_with.hosts)
 
-    def marked(self) -> Parts:
-        return self.windows.by_source().then(self.roles.mark)
+    def sites(self, store: ContactStore, days: Iterable[int] | None = None) -> dict[int, Site]:
+        days = store.days() if days is None else list(days)
+        return sites_of(store.shares(days), days, store.site_hosts, self.stated)
 
-    def classified(self, by_source: Parts) -> Iterator[Finding]:
-        for one in self.classifications:
-            yield from one.findings(by_source, self.roles.local)
+    def local_networks(self, sites: Sites) -> LocalNetworks:
+        return self.stated or LocalNetworks.joined([site.local for site in sites.values()])
 
-    def finish(self) -> Detection:
-        findings = judge(self.marked(), self._config.enabled_detectors(), self.baselines)
-        findings += self.classified(self.windows.unmerged())
-        add_resources(findings, self.site)
-        return Detection(rank(findings), self.roles.local).without(Suppressions(self._config.suppress, time.time()))
+    def findings(self, store: ContactStore, sites: Sites) -> list[Finding]:
+        """Of all the days of `sites`, not yet ranked."""
+        return self.judge.findings(self.judge.signals(store.shares(sites), sites.keys(), sites).gathered())
 
-    def learn_baseline(self, alerts_a_host_day: float) -> "Baseline":
+    def without_addresses(self, scores: pl.DataFrame, flows: Counter[str]) -> list[Finding]:
+        """The findings of classifiers in rows that are in no contact. The arguments are as an `Intake` has them."""
+        rows = scores.filter(pl.col("day").is_null())
+        return [one for rule in self.judge.flagged for one in rule.without_addresses(rows, flows[rule.flag.model])]
+
+    def detection(self, findings: Iterable[Finding], local: LocalNetworks, stats: IngestStats) -> Detection:
+        return Detection(rank(findings), local, stats=stats).without(Suppressions(self.config.suppress, time.time()))
+
+    def learn_baseline(self, store: ContactStore, alerts_a_host_day: float) -> "Baseline":
         from flowwarden.detection.baseline.learn import learn_baseline
 
-        findings = judge(self.marked(), self._config.enabled_detectors(), [])
-        return learn_baseline(self.marked(), findings, self._config.local, alerts_a_host_day)
-
-
-def judge(marked: Parts, detectors: Sequence[Detector], baselines: Sequence["Baseline"]) -> list[Finding]:
-    """`marked` are contacts as `Roles.mark` gives them, in parts that hold whole sources."""
-
-    def judge_and_shortlist(contacts: pl.DataFrame) -> tuple[list[Finding], pl.DataFrame]:
-        lists = [
-            rows.with_columns(detector=number)
-            for number, one in enumerate(detectors)
-            if len(rows := one.shortlist(contacts))
-        ]
-        return judge_sources(contacts, detectors), pl.concat(lists or [pl.DataFrame()], how="diagonal")
-
-    def judge_targets(shortlisted: pl.DataFrame) -> Iterator[Finding]:
-        for (number,), rows in shortlisted.partition_by("detector", as_dict=True).items():
-            yield from detectors[number].judge_targets(rows.select(column for column in rows if not column.has_nulls()))
-
-    found, shortlisted = marked.sifted(judge_and_shortlist)
-    findings = [*chain(*found), *findings_in(shortlisted.regrouped(pl.col("dst_ip")), judge_targets)]
-    for baseline in baselines:
-        from flowwarden.detection.baseline.judge import BaselineJudge
-
-        findings = BaselineJudge(baseline).judge(marked, findings)
-    return findings
-
-
-def judge_sources(contacts: pl.DataFrame, detectors: Sequence[Detector]) -> list[Finding]:
-    return [finding for detector in detectors for finding in detector.judge(contacts)]
-
-
-def add_resources(findings: Sequence[Finding], site: SiteSurvey) -> None:
-    resources = site.resources() if findings else {}
-    for finding in findings:
-        if resource := resources.get(finding.source or "") or resources.get(finding.target or ""):
-            finding.evidence["resource"] = resource
+        sites = self.sites(store)
+        return learn_baseline(
+            store.shares(sites), sites, self.findings(store, sites), self.config.local, alerts_a_host_day
+        )

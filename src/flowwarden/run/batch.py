@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from flowwarden.config import Config, load_config
-from flowwarden.detection.profiles import host_profiles
 from flowwarden.errors import FlowwardenError, import_extra
 from flowwarden.evaluation.measures import Confusion, confusion_of, report
 from flowwarden.files import written_whole
-from flowwarden.inputs.reader import FlowReader, Input
+from flowwarden.inputs.reader import FlowReader
 from flowwarden.model.flow import COMMON_COLUMNS, METER, PROBLEM, FlowBatch, with_text_addresses
 from flowwarden.model.ingest_stats import IngestStats, warn_if_incomplete
 from flowwarden.model.labels import families
 from flowwarden.outputs.tables import empty_flows, stacked
-from flowwarden.run.analysis import Analysis, Detection
+from flowwarden.run.analysis import Analysis, Detection, Inputs
+from flowwarden.run.intake import Intake
 from flowwarden.run.models import ModelInput, for_models, open_classifier, open_models
-from flowwarden.threads import one_ahead
+from flowwarden.run.pipeline import Pipeline
+from flowwarden.run.profiles import Profiles, profiles_of_contacts
 
 if TYPE_CHECKING:
     from flowwarden.detection.baseline.model import Baseline
     from flowwarden.run.cluster.jobs import Cluster
 
-Inputs = Input | Sequence[Input]
 Spark = Any  # a master's URL, a SparkSession, or None
 ConfigInput = Config | str | os.PathLike[str] | None
 
@@ -48,25 +48,35 @@ def detect(
     spark: Spark = None,
 ) -> Detection:
     """Find intrusions in captures and flow logs. The result is a sequence of findings, worst first."""
-    settings = with_local(config, local)
+    analysis = Analysis(with_local(config, local), open_models(models))
     with ExitStack() as stack:
         draft = None if report is None else stack.enter_context(written_whole(report))
         if draft:
             import_extra("jinja2", "console", "--report")
-        analysis, stats = analyse(inputs, settings, models, stack.enter_context(on_cluster(spark)))
-        warn_if_incomplete(stats)
-        result = replace(analysis.finish(), stats=stats)
-        hosts = host_profiles(analysis.marked()) if draft or state is not None else {}
+        cluster = stack.enter_context(on_cluster(spark))
         if state is not None:
-            from flowwarden.run.recording import record, warn_if_unsent
+            from flowwarden.run.recording import detect_with_state, warn_if_unsent
 
-            result = record(result, hosts, state, settings)
+            result, hosts = detect_with_state(analysis, inputs, state, cluster)
             warn_if_unsent(result.unsent)
+        else:
+            result, hosts = _detect_once(analysis, inputs, cluster, draft is not None)
+        warn_if_incomplete(result.stats)
         if draft:
             from flowwarden.run.recording import write_report
 
             write_report(result, hosts, draft)
     return result
+
+
+def _detect_once(
+    analysis: Analysis, inputs: Inputs, cluster: "Cluster | None", with_profiles: bool
+) -> tuple[Detection, Profiles]:
+    intake, stats = ingest(analysis, inputs, cluster)
+    sites = analysis.sites(intake)
+    findings = analysis.findings(intake, sites) + analysis.without_addresses(intake.scores, intake.unaddressed)
+    result = analysis.detection(findings, analysis.local_networks(sites), stats)
+    return result, profiles_of_contacts(intake, result.local) if with_profiles else {}
 
 
 def learn_baseline(
@@ -79,9 +89,10 @@ def learn_baseline(
 ) -> "Baseline":
     """Learn each local host's normal. `alert_budget` is the false alerts to allow for each host and day."""
     with on_cluster(spark) as cluster:
-        analysis, stats = analyse(inputs, with_local(config, local), (), cluster)
+        analysis = Analysis(with_local(config, local))
+        store, stats = ingest(analysis, inputs, cluster)
         warn_if_incomplete(stats)
-        return analysis.learn_baseline(alert_budget)
+        return analysis.learn_baseline(store, alert_budget)
 
 
 def on_cluster(spark: Spark) -> AbstractContextManager["Cluster | None"]:
@@ -92,18 +103,10 @@ def on_cluster(spark: Spark) -> AbstractContextManager["Cluster | None"]:
     return connected(spark)
 
 
-def analyse(
-    inputs: Inputs, config: Config, models: Sequence[ModelInput] = (), cluster: "Cluster | None" = None
-) -> tuple[Analysis, IngestStats]:
-    analysis = Analysis(config, opened := open_models(models))
-    if cluster:
-        return analysis, cluster.analyse(inputs, config, opened, analysis)
-    reader = FlowReader(inputs, config.input, statistics=opened.need_statistics)
-    for batch in one_ahead(for_models(reader, opened.classifiers)):
-        analysis.add(batch)
-    for logins in reader.logins:
-        analysis.add_logins(logins)
-    return analysis, reader.stats
+def ingest(analysis: Analysis, inputs: Inputs, cluster: "Cluster | None" = None) -> tuple[Intake, IngestStats]:
+    reader = analysis.reader(inputs)
+    (pipeline := Pipeline(analysis, reader.stats)).read(reader)
+    return pipeline.intake, reader.stats
 
 
 def flow_tables(reader: FlowReader) -> Iterator[pl.DataFrame]:

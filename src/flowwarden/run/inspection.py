@@ -7,7 +7,6 @@ from typing import Any
 
 import polars as pl
 
-from flowwarden.inputs.reader import FlowReader
 from flowwarden.model.coverage import limits_of, support
 from flowwarden.model.finding import iso_time
 from flowwarden.model.ingest_stats import IngestStats
@@ -52,11 +51,11 @@ class Inspection:
 
 
 def inspect(inputs: Inputs, *, local: Sequence[str] | None = None, config: ConfigInput = None) -> Inspection:
-    config = with_local(config, local)
-    reader, analysis = FlowReader(inputs, config.input, statistics=False), Analysis(config)
+    analysis = Analysis(with_local(config, local))
+    reader, intake = analysis.reader(inputs), analysis.new_intake()
     times: list[datetime | None] = []
     for batch in reader:
-        analysis.add(batch)
+        intake.add(batch)
         times += batch.frame.select(pl.min("start"), pl.max("end")).row(0)
     known = [time for time in times if time]
     can_find = support(reader.stats.lacking | (set() if known else {"addresses"}))
@@ -64,7 +63,7 @@ def inspect(inputs: Inputs, *, local: Sequence[str] | None = None, config: Confi
         reader.stats,
         min(known, default=None),
         max(known, default=None),
-        analysis.roles.local.description,
+        analysis.local_networks(analysis.sites(intake)).description,
         [name for name in can_find if can_find[name]],
         [name for name in can_find if not can_find[name]],
     )

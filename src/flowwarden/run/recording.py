@@ -5,43 +5,85 @@ import os
 import tempfile
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from flowwarden.config import Config
 from flowwarden.errors import UnsentAlertsWarning
+from flowwarden.model.finding import Finding, time_us_of
 from flowwarden.model.ingest_stats import IngestStats
+from flowwarden.model.locality import LocalNetworks
 from flowwarden.outputs.delivery import enqueue_alerts, finish_delivery, start_delivery
+from flowwarden.run.analysis import Analysis, Detection, Inputs
+from flowwarden.run.profiles import Profiles, profiles_of_history
 from flowwarden.run.remembered import remember_networks, remember_response, response_for
+from flowwarden.run.resuming import resumed_pipeline, save_progress
+from flowwarden.run.review import Reviewer
 from flowwarden.state.database import State
 from flowwarden.state.findings import store_findings
 from flowwarden.state.suppressions import in_force, set_configured
+from flowwarden.triage.ranking import order
 
 if TYPE_CHECKING:
-    from flowwarden.run.analysis import Detection
+    from flowwarden.run.cluster.jobs import Cluster
 
 MOST_NAMED_FILES = 20
 
 
-def record(
-    result: "Detection", hosts: dict[str, dict[str, Any]], folder: str | os.PathLike[str], config: Config
-) -> "Detection":
-    """Store what `detect` found, and send the alerts. The result is without what the state's suppressions hide."""
-    destinations, now_s = config.destinations(), time.time()
-    with State(folder, create=True) as state, state.lock("watch", "watch is running on this state; use another folder"):
+@contextmanager
+def writing(folder: str | os.PathLike[str], busy: str) -> Iterator[State]:
+    """The state, for the one run that may add to it. `busy` is what to say if another does."""
+    with State(folder, create=True) as state, state.lock("watch", busy):
+        yield state
+
+
+def detect_with_state(
+    analysis: Analysis, inputs: Inputs, folder: str | os.PathLike[str], cluster: "Cluster | None"
+) -> tuple[Detection, Profiles]:
+    """Adds the input to the history, and stores and sends what follows from it, all or nothing.
+
+    The findings are those that go on within the input's time, whole, without what the state's suppressions hide.
+    """
+    config, reader = analysis.config, analysis.reader(inputs)
+    destinations = config.destinations()
+    with writing(folder, "watch or another detect is running on this state; wait, or use another folder") as state:
+        pipeline = resumed_pipeline(state, analysis, reader.stats, has_positions=False)
+        history = pipeline.history
+        pipeline.read(reader)
+        reviewer, span_us, now_s = Reviewer(analysis, history), pipeline.span_us, time.time()
+        outcome = reviewer.review(pipeline.changed_days, span_us)
+        pipeline.changed_days = set()
+        findings = [*outcome.findings, *analysis.without_addresses(*pipeline.unaddressed)]
+        history.expire(now_s)
+        hosts = profiles_of_history(history, reviewer.local)
         with state.transaction():
             start_delivery(state, destinations)
             set_configured(state, config.suppress, now_s)
-            enqueue_alerts(state, destinations, store_findings(state, [*result.findings, *result.hidden], now_s))
-            result = result.without(in_force(state, now_s))
-            store_hosts(state, hosts)
-            problems = {"problems": result.stats.unreadable[-MOST_NAMED_FILES:]}
-            state.set_note("sensor", sensor_note("batch", result.stats, result.local.description) | problems)
-            remember_networks(state, "detect", result.local)
+            enqueue_alerts(state, destinations, store_findings(state, findings, now_s, judged=outcome.judged))
+            _describe_run(state, hosts, reader.stats, reviewer.local)
             if config.states_response:
                 remember_response(state, response_for(state, config), config)
-        return replace(result, unsent=finish_delivery(state, destinations))
+            save_progress(state, pipeline)
+        history.after_commit()
+        current = sorted((one for one in findings if _is_within(one, span_us)), key=order)
+        result = Detection(current, reviewer.local, stats=reader.stats).without(in_force(state, now_s))
+        return replace(result, unsent=finish_delivery(state, destinations)), hosts
+
+
+def _is_within(finding: Finding, span_us: tuple[int, int] | None) -> bool:
+    first_us, last_us = time_us_of(finding.first_seen), time_us_of(finding.last_seen)
+    if first_us is None or last_us is None:
+        return True
+    return span_us is not None and last_us >= span_us[0] and first_us <= span_us[1]
+
+
+def _describe_run(state: State, hosts: Profiles, stats: IngestStats, local: LocalNetworks) -> None:
+    store_hosts(state, hosts)
+    problems = {"problems": stats.unreadable[-MOST_NAMED_FILES:]}
+    state.set_note("sensor", sensor_note("batch", stats, local.description) | problems)
+    remember_networks(state, "detect", local)
 
 
 def warn_if_unsent(unsent: list[str]) -> None:
@@ -50,17 +92,18 @@ def warn_if_unsent(unsent: list[str]) -> None:
         warnings.warn(line, UnsentAlertsWarning, stacklevel=3)
 
 
-def write_report(result: "Detection", hosts: dict[str, dict[str, Any]], path: Path) -> None:
+def write_report(result: Detection, hosts: Profiles, path: Path) -> None:
     """The report shows the console's views, so it is made from a state too."""
     from flowwarden.views.report import report_html
 
-    with tempfile.TemporaryDirectory(prefix="flowwarden-") as folder:
-        record(replace(result, hidden=[]), hosts, folder, Config())
-        with State(folder) as state:
-            path.write_text(report_html(state, result.suppressed), "utf-8")
+    with tempfile.TemporaryDirectory(prefix="flowwarden-") as folder, State(folder, create=True) as state:
+        with state.transaction():
+            store_findings(state, result.findings, time.time())
+            _describe_run(state, hosts, result.stats, result.local)
+        path.write_text(report_html(state, result.suppressed), "utf-8")
 
 
-def store_hosts(state: State, profiles: dict[str, dict[str, Any]]) -> None:
+def store_hosts(state: State, profiles: Profiles) -> None:
     for address, profile in profiles.items():
         state.insert("hosts", address=address, profile=json.dumps(profile))
 

@@ -112,6 +112,9 @@ class Suppressions:
             size, end = min((high - low + 1, end) for end, (low, high) in rule.ranges.items())
             self._filed[end, size].setdefault(rule.ranges[end][0], []).append(rule)
 
+    def __bool__(self) -> bool:
+        return bool(self._without_address or self._filed)
+
     def hides(self, finding: Finding) -> bool:
         return any(rule.hides(finding) for rule in self._candidates(finding))
 

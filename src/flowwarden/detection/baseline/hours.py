@@ -57,7 +57,9 @@ class OddHours(Departure):
             return NO_SIGNALS
         size = pl.when(_is_upload).then(pl.col("sent_bytes")).otherwise("novelty")
         figures = odd_hours.select("host", "hour", "is_upload", size=size, figures=pl.struct(pl.exclude("host", "end")))
-        rows = spells.frame("host", "hour", "sent_bytes", peer=pl.lit(view.addresses("dst"))).join(figures, on=["host", "hour"])
+        rows = spells.frame("host", "hour", "sent_bytes", peer=pl.lit(view.addresses("dst"))).join(
+            figures, on=["host", "hour"]
+        )
         facts = rows.group_by("episode").agg(
             pl.col("host", "is_upload", "size", "figures").sort_by("size", "hour").last(),
             top_peer=pl.col("peer").filter(pl.col("sent_bytes") == pl.max("sent_bytes")).min(),
@@ -92,14 +94,24 @@ class OddHours(Departure):
         worst = activity["figures"]
         if activity["is_upload"]:
             return {
-                "measured": {"bytes sent in one hour": {"value": worst["sent_bytes"], "threshold": round(worst["upload_threshold"])}},
+                "measured": {
+                    "bytes sent in one hour": {
+                        "value": worst["sent_bytes"],
+                        "threshold": round(worst["upload_threshold"]),
+                    }
+                },
                 "departure": "upload",
                 "usual": {"bytes sent": round(worst["upload_peak"])},
                 "seen": {"bytes sent": worst["sent_bytes"]},
             }
         usual, seen = _most_changed(worst)
         return {
-            "measured": {"novelty score": {"value": round(worst["novelty"], 1), "threshold": round(self.baseline.novelty_threshold, 1)}},
+            "measured": {
+                "novelty score": {
+                    "value": round(worst["novelty"], 1),
+                    "threshold": round(self.baseline.novelty_threshold, 1),
+                }
+            },
             "departure": "novelty",
             "usual": {**usual},
             "seen": {**seen},
@@ -109,11 +121,18 @@ class OddHours(Departure):
 def _most_changed(figures: Row) -> tuple[dict[str, int], dict[str, int]]:
     """The usual values and the seen ones."""
     names = sorted(HOURLY, key=lambda name: (figures[f"usual_{name}"] + 1) / (figures[name] + 1))[:_FEATURES_SHOWN]
-    usual, seen = ({name.replace("_", " "): round(figures[prefix + name]) for name in names} for prefix in ("usual_", ""))
+    usual, seen = (
+        {name.replace("_", " "): round(figures[prefix + name]) for name in names} for prefix in ("usual_", "")
+    )
     return usual, seen
 
 
 def _contacts_in(odd_hours: pl.DataFrame, view: View) -> pl.DataFrame:
     timed = view.hosts.named(view.contacts.with_columns(hour).join(odd_hours, on="hour", how="semi"))
     hours = odd_hours.select("host", "hour", "is_upload", "end")
-    return stacked([timed.with_columns(host=f"{end}_ip").join(hours.filter(end=end), on=["host", "hour"]) for end in ("src", "dst")])
+    return stacked(
+        [
+            timed.with_columns(host=f"{end}_ip").join(hours.filter(end=end), on=["host", "hour"])
+            for end in ("src", "dst")
+        ]
+    )

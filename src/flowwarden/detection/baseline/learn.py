@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from flowwarden.context.services import EVERYDAY_PORTS
+from flowwarden.detection.baseline.model import Baseline, as_columns, departures_from_usual
 from flowwarden.detection.baseline.usage import HOURLY, Usage, usage_tables
 from flowwarden.detection.judging import Sites, view_of_day
 from flowwarden.detection.share import Share
-from flowwarden.detection.baseline.model import Baseline, as_columns, departures_from_usual
 from flowwarden.errors import FlowwardenError
 from flowwarden.learning.novelty import Distance
 from flowwarden.model.addresses import ADDRESS, to_number
@@ -36,18 +36,33 @@ is_notable_port = (pl.col("protocol") == TCP) & ~_port.is_in(EVERYDAY_PORTS)
 
 
 def learn_baseline(
-    shares: Parts[Share], sites: Sites, findings: Sequence[Finding], local: list[str], budget: float, earlier: Baseline | None = None
+    shares: Parts[Share],
+    sites: Sites,
+    findings: Sequence[Finding],
+    local: list[str],
+    budget: float,
+    earlier: Baseline | None = None,
 ) -> Baseline:
     """From the days of `sites`. The flows of `findings` are left out, unless they were there all along.
 
     What began after an `earlier` baseline never becomes familiar, however long it lasts.
     """
-    spans = [span for of_share in shares.map(partial(_minutes_seen, [min(sites), max(sites)] if sites else [])) for span in of_share]
+    spans = [
+        span
+        for of_share in shares.map(partial(_minutes_seen, [min(sites), max(sites)] if sites else []))
+        for span in of_share
+    ]
     span_s = 60 * (max(spans) - min(spans) + 1) if spans else 0
     ours = [finding for finding in findings if finding.is_from_inside and finding.source]
-    familiar = earlier.familiar if earlier else [_parties(one) for one in ours if one.kind not in _NEVER_FAMILIAR and one.span_s >= span_s / 2]
+    familiar = (
+        earlier.familiar
+        if earlier
+        else [_parties(one) for one in ours if one.kind not in _NEVER_FAMILIAR and one.span_s >= span_s / 2]
+    )
     known = set(map(tuple, familiar))
-    attacks = _spans_of([one for one in ours if one.severity.level > (MEDIUM if tuple(_parties(one)) in known else LOW)])
+    attacks = _spans_of(
+        [one for one in ours if one.severity.level > (MEDIUM if tuple(_parties(one)) in known else LOW)]
+    )
 
     def of_share(share: Share) -> list[list[pl.DataFrame]]:
         days = (share.hosts.named(view_of_day(share, day, site).contacts) for day, site in sites.items())

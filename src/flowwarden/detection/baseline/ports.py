@@ -29,7 +29,9 @@ class _NewPorts(Departure):
     def _unknown(self, view: View, where: pl.Expr) -> pl.DataFrame:
         """The contacts on other ports, of hosts that the baseline knows."""
         view = view.where(where, self.is_later)
-        rows = view.contacts.with_columns(host=view.addresses(self.end)).join(self.hosts, on="host", how="semi", maintain_order="left")
+        rows = view.contacts.with_columns(host=view.addresses(self.end)).join(
+            self.hosts, on="host", how="semi", maintain_order="left"
+        )
         known = self.baseline.frames[self.table]
         return rows.join(known, on=known.columns, how="anti", maintain_order="left").drop("host")
 
@@ -41,14 +43,20 @@ class _NewPorts(Departure):
         for where in (pl.col("is_notable"), ~pl.col("is_notable")):
             for by, count in [(By.SUBJECT_ALONE, pl.col("is_many")), (By.PORT, ~pl.col("is_many"))]:
                 new = Episodes.of(view, by, where & count)
-                found.append(signals_of(new.with_facts(is_notable=new.first("is_notable"), is_many=new.first("is_many")), key))
+                found.append(
+                    signals_of(new.with_facts(is_notable=new.first("is_notable"), is_many=new.first("is_many")), key)
+                )
         return stacked(found)
 
     def merged_facts(self) -> dict[str, pl.Expr]:
         return {"is_notable": pl.first("is_notable")}
 
     def _concluded(self, activities: pl.DataFrame, was_used: pl.Expr) -> pl.DataFrame:
-        usual = self.baseline.frames[self.table].group_by("host").agg(usual=pl.col("dst_port").unique().sort().head(_PORTS_SHOWN))
+        usual = (
+            self.baseline.frames[self.table]
+            .group_by("host")
+            .agg(usual=pl.col("dst_port").unique().sort().head(_PORTS_SHOWN))
+        )
         hosts = self.hosts.select("host", rate=f"new_{self.table}").join(usual, on="host", how="left")
         # A host that keeps meeting new ports would spend the whole budget on them.
         is_steady = pl.col("rate") <= self.baseline.alerts_a_host_day

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flowwarden.model.contact import failed
 from flowwarden.model.addresses import network_of
+from flowwarden.model.contact import failed
 from flowwarden.model.flow import TCP, UDP
 
 HOURLY = [

@@ -37,14 +37,18 @@ class Weighing:
         steady = self.baseline.frames["hosts"].filter(pl.col("new_networks") <= _FEW_NEW_NETWORKS)
         met = first_networks(view.hosts.named(theirs)).join(steady, on="host", how="semi")
         new = met.join(self.baseline.frames["networks"], on=["host", "network"], how="anti")
-        telling = new.filter(pl.len().over("host") <= _FEW_NEW_NETWORKS).select(src_ip="host", network="network", is_new_peer=True)
+        telling = new.filter(pl.len().over("host") <= _FEW_NEW_NETWORKS).select(
+            src_ip="host", network="network", is_new_peer=True
+        )
         marked = beacons.drop("is_new_peer", strict=False).with_columns(network=network_of(pl.col("dst_ip")))
         return signals | {Beacon.name: marked.join(telling, on=["src_ip", "network"], how="left").drop("network")}
 
     def reweighed(self, activities: pl.DataFrame) -> pl.DataFrame:
         familiar = pl.DataFrame(self.baseline.familiar, _PARTIES, orient="row").unique().with_columns(is_familiar=True)
         is_familiar = pl.col("is_familiar") & (pl.col("end_us") >= self.since_minute * MINUTE_US)
-        is_new = pl.col("is_new_peer") & (pl.col("level") == LOW) if "is_new_peer" in activities.columns else pl.lit(False)
+        is_new = (
+            pl.col("is_new_peer") & (pl.col("level") == LOW) if "is_new_peer" in activities.columns else pl.lit(False)
+        )
         step = pl.when(is_familiar).then(-1).when(is_new).then(1).otherwise(0)
         reason = (
             pl.when(is_familiar)

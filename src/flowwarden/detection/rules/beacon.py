@@ -8,8 +8,8 @@ import polars as pl
 from flowwarden.context.services import HOUSEKEEPING_UDP_PORTS, USUAL_PORTS
 from flowwarden.detection.activity import Activity
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.rule import Surveyed, Technique, raised
 from flowwarden.detection.episodes import Episodes
+from flowwarden.detection.rule import Surveyed, Technique, raised
 from flowwarden.detection.signals import NO_SIGNALS, signals_of
 from flowwarden.detection.timing import LATEST, at_log_window, has_whole_seconds, regularity, surprise
 from flowwarden.detection.view import By, View
@@ -61,7 +61,10 @@ class Beacon(Detector):
         edges = Episodes.of(view, By.EDGE)
         span_us = view.array("last_us")[edges.last_rows] - view.array("first_us")[edges.first_rows]
         min_calls = np.where(span_us >= HOUR_US, _MIN_SLOW_CALLS, min(self.surprise, self.retries))
-        edges = edges.keep((edges.total("connections").to_numpy() >= min_calls) | (edges.highest(pl.col("held_s").cast(pl.Int64)) >= _MIN_PIECE_S).to_numpy())
+        edges = edges.keep(
+            (edges.total("connections").to_numpy() >= min_calls)
+            | (edges.highest(pl.col("held_s").cast(pl.Int64)) >= _MIN_PIECE_S).to_numpy()
+        )
         if not len(edges):
             return NO_SIGNALS
         timing = regularity(edges)
@@ -82,7 +85,9 @@ class Beacon(Detector):
         )
         patterns = {"is_timed": self._is_timed(), "is_retried": self._is_retried(), "is_held": self._is_held(view)}
         edges = edges.with_facts(**patterns).keep(pl.any_horizontal(*patterns))
-        edges = edges.with_facts(is_timed=edges.facts["is_timed"] & _are_alike(edges)).keep(pl.any_horizontal(*patterns))
+        edges = edges.with_facts(is_timed=edges.facts["is_timed"] & _are_alike(edges)).keep(
+            pl.any_horizontal(*patterns)
+        )
         kept = [*patterns, "period_s", "gaps_s", "session_begin_us", "session_end_us", "is_p2p"]
         edges = edges.without_facts(*(name for name in edges.facts.columns if name not in kept))
         totals = {"gaps": timing.gaps, "on_time_gaps": timing.on_time_gaps}
@@ -139,11 +144,15 @@ class Beacon(Detector):
     def conclude(self, activities: pl.DataFrame) -> pl.DataFrame:
         c, is_timed, is_retried = pl.col, pl.col("is_timed"), pl.col("is_retried")
         # A few slow calls look regular by chance on some days, but not with one period.
-        is_steady = (c("shortest_period_s") < _SLOW_PERIOD_S) | (c("longest_period_s") <= LATEST * c("shortest_period_s"))
+        is_steady = (c("shortest_period_s") < _SLOW_PERIOD_S) | (
+            c("longest_period_s") <= LATEST * c("shortest_period_s")
+        )
         is_suspect = c("src_local") & ~c("is_p2p")
         is_small = ~is_timed | (c("received_bytes") <= _CHECK_IN_BYTES * _connections)
         is_odd = _is_odd & (is_timed | is_retried | _is_tcp) & is_small & (c("is_failing") | ~c("is_common_peer"))
-        timer_strength = pl.max_horizontal(c("surprise").round(1) / self.surprise, c("on_time_share") / self.on_time_share)
+        timer_strength = pl.max_horizontal(
+            c("surprise").round(1) / self.surprise, c("on_time_share") / self.on_time_share
+        )
         return (
             activities.with_columns(
                 surprise=surprise(c("gaps"), c("on_time_gaps")),
@@ -159,7 +168,11 @@ class Beacon(Detector):
             .with_columns(
                 level=raised(LOW, c("is_failing"), c("is_odd")),
                 technique=CALLING_HOME.expression(),
-                strength=pl.when(is_timed).then(timer_strength).when(is_retried).then(c("failures") / self.retries).otherwise(c("held_hours") / c("session_hours")),
+                strength=pl.when(is_timed)
+                .then(timer_strength)
+                .when(is_retried)
+                .then(c("failures") / self.retries)
+                .otherwise(c("held_hours") / c("session_hours")),
             )
         )
 
@@ -171,7 +184,11 @@ class Beacon(Detector):
             did = f"kept trying {peer}, {activity['connections']:,} times in {activity.lasted}"
         else:
             did = f"held one session with {peer} for {wording.duration(activity['held_s'])}"
-        return f"{activity.source} {did}; {' and '.join(signs)}." if (signs := _signs(activity)) else f"{activity.source} {did}."
+        return (
+            f"{activity.source} {did}; {' and '.join(signs)}."
+            if (signs := _signs(activity))
+            else f"{activity.source} {did}."
+        )
 
     def evidence(self, activity: Activity) -> Evidence:
         evidence: Evidence = {"measured": self._measured(activity), "further_signs": _signs(activity)}
@@ -192,21 +209,30 @@ class Beacon(Detector):
 
 
 def _signs(beacon: Activity) -> list[str]:
-    signs = {f"{beacon['failures']:,} attempts failed": beacon["is_failing"], "the port is an odd one": beacon["is_odd"]}
+    signs = {
+        f"{beacon['failures']:,} attempts failed": beacon["is_failing"],
+        "the port is an odd one": beacon["is_odd"],
+    }
     return [sign for sign, is_shown in signs.items() if is_shown]
 
 
 def _are_alike(edges: Episodes) -> pl.Series:
-    sizes = edges.frame(size=pl.when(_connections > 0).then((pl.col("sent_bytes") + pl.col("received_bytes")) / _connections))
+    sizes = edges.frame(
+        size=pl.when(_connections > 0).then((pl.col("sent_bytes") + pl.col("received_bytes")) / _connections)
+    )
     size = pl.col("size")
     share = size.is_between(size.median() / _SIZE_FACTOR, size.median() * _SIZE_FACTOR).mean()
-    return sizes.group_by("episode", maintain_order=True).agg(share.alias("share"))["share"].fill_null(0) >= _ALIKE_SHARE
+    return (
+        sizes.group_by("episode", maintain_order=True).agg(share.alias("share"))["share"].fill_null(0) >= _ALIKE_SHARE
+    )
 
 
 def _longest_sessions(edges: Episodes) -> dict[str, pl.Series]:
     """When each began and ended, or zeros. Logs may give a session in pieces, which overlap and share their source port."""
     begin_us, end_us, session = pl.col("session_begin_us"), pl.col("session_end_us"), ["episode", "first_src_port"]
-    pieces = edges.frame("first_src_port", "held_s", session_end_us=pl.col("end_us")).filter(pl.col("held_s") >= _MIN_PIECE_S)
+    pieces = edges.frame("first_src_port", "held_s", session_end_us=pl.col("end_us")).filter(
+        pl.col("held_s") >= _MIN_PIECE_S
+    )
     longest = (
         pieces.lazy()
         .with_columns(session_begin_us=end_us - pl.col("held_s").cast(pl.Int64) * 10**6)
@@ -218,4 +244,10 @@ def _longest_sessions(edges: Episodes) -> dict[str, pl.Series]:
         .unique("episode", keep="last")
     )
     every = pl.LazyFrame({"episode": np.arange(len(edges), dtype=np.uint32)})
-    return every.join(longest, on="episode", how="left", maintain_order="left").select(begin_us, end_us).fill_null(0).collect().to_dict()
+    return (
+        every.join(longest, on="episode", how="left", maintain_order="left")
+        .select(begin_us, end_us)
+        .fill_null(0)
+        .collect()
+        .to_dict()
+    )

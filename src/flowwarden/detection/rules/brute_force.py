@@ -11,11 +11,17 @@ import polars as pl
 
 from flowwarden.context.services import ports_of, service_name
 from flowwarden.detection.activity import Activity
-from flowwarden.detection.attempts import as_lone_sessions, as_visits, scheduled_rows, with_logged_outcomes, with_transfers
+from flowwarden.detection.attempts import (
+    as_lone_sessions,
+    as_visits,
+    scheduled_rows,
+    with_logged_outcomes,
+    with_transfers,
+)
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.rule import Technique, raised
 from flowwarden.detection.episodes import Episodes
 from flowwarden.detection.grounds import by_episode, grounds_in, latest_grounds
+from flowwarden.detection.rule import Technique, raised
 from flowwarden.detection.signals import NO_SIGNALS, signals_of
 from flowwarden.detection.view import By, View
 from flowwarden.detection.windows import Limits, over_limits
@@ -64,7 +70,9 @@ class BruteForce(Detector):
     def judge(self, view: View) -> pl.DataFrame:
         sessions = with_logged_outcomes(view.contacts.filter(_is_login | (pl.col("takes_accounts") & ~_inside)))
         view = view.changed(with_transfers(sessions, view.contacts).with_columns(suspects=_suspects))
-        if not len(guessing := self._guessing(view)) or not len(guessing := self._mostly_guesses(self._with_logins(guessing))):
+        if not len(guessing := self._guessing(view)) or not len(
+            guessing := self._mostly_guesses(self._with_logins(guessing))
+        ):
             return NO_SIGNALS
         is_scheduled = scheduled_rows(view, guessing.mask())
         totals: dict[str, pl.Expr | Array] = {
@@ -73,12 +81,18 @@ class BruteForce(Detector):
             "undecided_ssh": pl.when(_is_ssh).then(_short).otherwise(0),
             "scheduled": np.where(is_scheduled, view.array("suspects"), 0),
         }
-        return signals_of(guessing.with_facts(grounds=self._grounds(guessing, is_scheduled)), ["src_ip", "dst_port"], totals)
+        return signals_of(
+            guessing.with_facts(grounds=self._grounds(guessing, is_scheduled)), ["src_ip", "dst_port"], totals
+        )
 
     def _guessing(self, view: View) -> Episodes:
         """Of the sources that reach a bar."""
         counts, outside = pl.col("suspects") + _logins > 0, _is_login & ~_inside
-        bars = [(self.sessions, outside), (self.local_sessions, _inside), (self.account_sessions, pl.col("takes_accounts"))]
+        bars = [
+            (self.sessions, outside),
+            (self.local_sessions, _inside),
+            (self.account_sessions, pl.col("takes_accounts")),
+        ]
         found = [over_limits(view, By.PORT, _attempts, limits, where & counts) for limits, where in bars]
         is_left = view.array(counts) & ~np.logical_or.reduce([episodes.mask() for episodes in found])
         host_bars = [
@@ -89,7 +103,10 @@ class BruteForce(Detector):
         if view.contacts["unknown"].max():
             is_platform = PLATFORM.holds(pl.lit(view.addresses("src")))
             host_bars.append((pl.col("unknown"), self.unsized_sessions, outside & ~is_platform))
-        found += [over_limits(view, By.SERVICE, count, limits, is_left & view.array(where)) for count, limits, where in host_bars]
+        found += [
+            over_limits(view, By.SERVICE, count, limits, is_left & view.array(where))
+            for count, limits, where in host_bars
+        ]
         return Episodes.joined(found, By.PORT)
 
     def _with_logins(self, guessing: Episodes) -> Episodes:
@@ -98,23 +115,31 @@ class BruteForce(Detector):
         so_far = np.cumsum(view.array("suspects")[rows], dtype=np.int64)
         before = np.append(0, so_far)[guessing.bounds[:-1]]
         place = np.searchsorted(so_far, before + self.sessions.lowest)
-        under_way_minute = pl.Series(view.array("minute")[rows[place.clip(max=len(rows) - 1)]]).set(pl.Series(place >= guessing.bounds[1:]), None)
+        under_way_minute = pl.Series(view.array("minute")[rows[place.clip(max=len(rows) - 1)]]).set(
+            pl.Series(place >= guessing.bounds[1:]), None
+        )
         first_logins = view.contacts.lazy().filter(_logins > 0).group_by("src_host", "dst_port").agg(pl.min("minute"))
         services = view.contacts.select("src_host", "dst_port")[guessing.first_rows]
-        first_login_minute = services.join(first_logins.collect(), on=services.columns, how="left", maintain_order="left")["minute"]
+        first_login_minute = services.join(
+            first_logins.collect(), on=services.columns, how="left", maintain_order="left"
+        )["minute"]
         is_known = (first_login_minute < under_way_minute).fill_null(False)
         # Elsewhere than in SSH, a session that is merely not short may still be a refusal.
         got_in = pl.when(_is_ssh).then(_logins).otherwise("working") > 0
         last_login_minute = guessing.highest(pl.when(got_in).then("minute").otherwise(0))
         entered = (last_login_minute >= under_way_minute).fill_null(False) & ~is_known
-        return guessing.with_facts(is_known=is_known, entered=entered, first_login_minute=first_login_minute.fill_null(0))
+        return guessing.with_facts(
+            is_known=is_known, entered=entered, first_login_minute=first_login_minute.fill_null(0)
+        )
 
     def _mostly_guesses(self, guessing: Episodes) -> Episodes:
         """However much a guesser does once it is in, its guesses came first. Many refusals among logins are kept too."""
         view, suspects = guessing.view, guessing.total("suspects")
         is_before_login = view.array("minute") < guessing.spread(guessing.facts["first_login_minute"])
         failed_first = guessing.total(np.where(is_before_login, view.array(_refusals + pl.col("key_exchanges")), 0))
-        are_guesses = (suspects >= self.short_share * (suspects + guessing.total("logins"))) | (failed_first >= self.sessions.lowest)
+        are_guesses = (suspects >= self.short_share * (suspects + guessing.total("logins"))) | (
+            failed_first >= self.sessions.lowest
+        )
         is_kept = are_guesses | (guessing.total("login_refusals") >= self.blocking_refusals.lowest)
         guessing = guessing.with_facts(is_mostly_logins=~are_guesses).without_facts("first_login_minute")
         return guessing.keep(is_kept & guessing.has_varied_source_ports())
@@ -141,7 +166,12 @@ class BruteForce(Detector):
             are_alike = pl.col("largest_reply_bytes") * pl.col("flows") <= _ALIKE_FACTOR * pl.col("received_bytes")
             bars += [
                 (is_busiest & is_for_people, any_attempt, self.blocking_sessions, "short sessions"),
-                (is_busiest & ~is_for_people & ~is_client & are_alike, _short, self.blocking_account_sessions, "short sessions"),
+                (
+                    is_busiest & ~is_for_people & ~is_client & are_alike,
+                    _short,
+                    self.blocking_account_sessions,
+                    "short sessions",
+                ),
             ]
         found = []
         for where, count, limits, what in bars:
@@ -190,7 +220,9 @@ class BruteForce(Detector):
 def _busiest_targets(services: Episodes, min_sessions: int) -> Episodes:
     """Of each source and port, the target with the most suspect sessions."""
     services = services.with_facts(load=services.total("suspects")).keep(pl.col("load") >= min_sessions)
-    ends = services.view.hosts.named(services.view.contacts.select("src_host", "dst_host", "dst_port")[services.first_rows])
+    ends = services.view.hosts.named(
+        services.view.contacts.select("src_host", "dst_host", "dst_port")[services.first_rows]
+    )
     ranked = ends.with_columns(services.facts["load"]).with_row_index().sort("load", "dst_ip", "dst_scope")
     busiest = ranked.unique(["src_ip", "src_scope", "dst_port"], keep="last")["index"]
     return services.keep(np.isin(np.arange(len(services)), busiest))

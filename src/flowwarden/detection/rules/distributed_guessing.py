@@ -8,8 +8,8 @@ from flowwarden.context.services import service_name
 from flowwarden.detection.activity import Activity
 from flowwarden.detection.attempts import with_logged_outcomes
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.rule import Revisit, Surveyed, Technique
 from flowwarden.detection.episodes import Episodes
+from flowwarden.detection.rule import Revisit, Surveyed, Technique
 from flowwarden.detection.signals import NO_SIGNALS, signals_of
 from flowwarden.detection.view import By, View
 from flowwarden.detection.windows import Distinct, Limits, over_limits
@@ -37,7 +37,9 @@ class DistributedGuessing(Detector):
         """The guesses of the quiet sources. Of the others, one row that says so, since they may be quiet on another day."""
         view = view.changed(with_logged_outcomes(view.contacts.filter("is_login", ~pl.col("src_local"))))
         clients = Episodes.of(view, By.SERVICE, _guesses + pl.col("logins") > 0)
-        is_quiet = ((clients.total(_guesses) <= self.most_sessions_a_source) & (clients.total("logins") == 0)).to_numpy()
+        is_quiet = (
+            (clients.total(_guesses) <= self.most_sessions_a_source) & (clients.total("logins") == 0)
+        ).to_numpy()
         quiet = view.contacts[clients.keep(is_quiet).rows].with_columns(is_quiet=True)
         others = view.contacts[clients.first_rows[~is_quiet]].with_columns(is_quiet=False)
         return view.hosts.named(pl.concat([quiet, others]))

@@ -7,8 +7,8 @@ import polars as pl
 from flowwarden.context.services import USUAL_PORTS
 from flowwarden.detection.activity import Activity
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.rule import Technique, raised
 from flowwarden.detection.episodes import Episodes
+from flowwarden.detection.rule import Technique, raised
 from flowwarden.detection.signals import NO_SIGNALS, signals_of
 from flowwarden.detection.view import By, View
 from flowwarden.detection.windows import Limits, over_limits
@@ -53,7 +53,9 @@ class Exfiltration(Detector):
 
     def conclude(self, activities: pl.DataFrame) -> pl.DataFrame:
         is_large = pl.max_horizontal("^peak_.*$") >= self.alarming_sent_bytes
-        return activities.with_columns(level=raised(LOW, ~_is_usual & ~pl.col("is_p2p"), is_large), technique=UPLOAD.expression())
+        return activities.with_columns(
+            level=raised(LOW, ~_is_usual & ~pl.col("is_p2p"), is_large), technique=UPLOAD.expression()
+        )
 
     def summary(self, activity: Activity) -> str:
         sent, received = wording.size(activity["sent_bytes"]), wording.size(activity["received_bytes"])

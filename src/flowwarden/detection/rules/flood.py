@@ -8,8 +8,8 @@ import polars as pl
 
 from flowwarden.detection.activity import Activity
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.rule import NOTHING, Revisit, Surveyed, Technique, raised
 from flowwarden.detection.episodes import Episodes
+from flowwarden.detection.rule import NOTHING, Revisit, Surveyed, Technique, raised
 from flowwarden.detection.signals import NO_SIGNALS, signals_of
 from flowwarden.detection.view import By, View
 from flowwarden.detection.windows import Limits, over_limits
@@ -83,12 +83,16 @@ class Flood(Detector):
         if not len(view := view.where(pl.Series(is_pressed[_cells(view)]))):
             return NOTHING
         pair_minute = ["src_host", "dst_host", "minute"]
-        rows = view.contacts.join(self._from_one_source(view).contacts, on=pair_minute, how="anti", maintain_order="left")
+        rows = view.contacts.join(
+            self._from_one_source(view).contacts, on=pair_minute, how="anti", maintain_order="left"
+        )
         view = view.changed(rows.with_columns(is_load=_is_load))
         is_new_source, is_reflector = np.zeros((2, len(view)), np.uint32)
         is_new_source[Episodes.of(view, By.PEER, "is_load", self.quiet_minutes).first_rows] = 1
         is_reflector[Episodes.of(view, By.PEER, pl.col("stray_packets") > 0, quiet_minutes=0).first_rows] = 1
-        return _added_up(view.hosts.named(view.contacts).with_columns(new_sources=is_new_source, reflectors=is_reflector))
+        return _added_up(
+            view.hosts.named(view.contacts).with_columns(new_sources=is_new_source, reflectors=is_reflector)
+        )
 
     def _flooding(self, rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         c = pl.col
@@ -115,7 +119,8 @@ class Flood(Detector):
                 factor=pl.when(is_internal).then(_INTERNAL_STREAM_FACTOR).otherwise(1),
             )
             .filter(
-                (c("max_failed") >= spread.clip(self.futile_connections)) & (c("max_failed") >= _FAILED_SHARE * c("all_connections"))
+                (c("max_failed") >= spread.clip(self.futile_connections))
+                & (c("max_failed") >= _FAILED_SHARE * c("all_connections"))
                 | (c("max_connections") >= spread.clip(self.connections))
                 | (c("max_packets") >= spread.clip(self.packets)) & (c("rate") >= self.packets_per_s * c("factor"))
             )
@@ -173,19 +178,31 @@ def _in_windows(rows: pl.DataFrame) -> pl.LazyFrame:
     """Windows of a minute begin every half minute. A contact is in its own minute's, and by its `weight` in the two beside it."""
     seconds, minute = pl.col("seconds"), pl.col("minute").cast(pl.Int64)
     late_seconds = (seconds // 2**30).bitwise_count_ones() / seconds.bitwise_count_ones()
-    late = pl.when(seconds > 0).then(late_seconds).when(pl.col("first_us") % MINUTE_US >= MINUTE_US / 2).then(1).otherwise(0)
+    late = (
+        pl.when(seconds > 0)
+        .then(late_seconds)
+        .when(pl.col("first_us") % MINUTE_US >= MINUTE_US / 2)
+        .then(1)
+        .otherwise(0)
+    )
     # A log that stamps ten minutes alike does not show that they were one.
     scale = 60 / pl.col("resolution_s").clip(60)
     shares = {-1: 1 - late, 0: pl.lit(1.0), 1: late}
     return pl.concat(
-        rows.lazy().with_columns(window=2 * minute + shift, weight=share * scale, is_whole=shift == 0) for shift, share in shares.items()
+        rows.lazy().with_columns(window=2 * minute + shift, weight=share * scale, is_whole=shift == 0)
+        for shift, share in shares.items()
     ).filter(pl.col("weight") > 0)
 
 
 def _added_up(rows: pl.DataFrame) -> pl.DataFrame:
     """A row for each target, port and minute, which keeps the source that came first."""
     keys = ["dst_ip", "dst_scope", "minute", "dst_port", "protocol", "src_local", "dst_local", "is_load"]
-    earliest = pl.col("src_ip", "src_scope", "first_us", "first_src_port").sort_by("first_us", "src_ip", "src_scope").first()
+    earliest = (
+        pl.col("src_ip", "src_scope", "first_us", "first_src_port").sort_by("first_us", "src_ip", "src_scope").first()
+    )
     return rows.group_by(keys).agg(
-        earliest, pl.max("last_us", *MAXIMA), pl.sum(*COUNTS, *AMOUNTS, "new_sources", "reflectors"), pl.col("seconds").bitwise_or()
+        earliest,
+        pl.max("last_us", *MAXIMA),
+        pl.sum(*COUNTS, *AMOUNTS, "new_sources", "reflectors"),
+        pl.col("seconds").bitwise_or(),
     )

@@ -8,8 +8,8 @@ import polars as pl
 from flowwarden.detection.activity import Activity
 from flowwarden.detection.answers import with_answers
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.rule import Technique, raised
 from flowwarden.detection.episodes import Episodes
+from flowwarden.detection.rule import Technique, raised
 from flowwarden.detection.signals import signals_of, stacked
 from flowwarden.detection.view import By, View
 from flowwarden.detection.windows import Distinct, Limits, over_limits
@@ -18,7 +18,10 @@ from flowwarden.model.evidence import Evidence
 from flowwarden.model.finding import LOW, MEDIUM
 from flowwarden.model.wording import counted
 
-_FROM_INSIDE, _FROM_OUTSIDE = Technique("T1018", "Remote System Discovery"), Technique("T1595.001", "Scanning IP Blocks")
+_FROM_INSIDE, _FROM_OUTSIDE = (
+    Technique("T1018", "Remote System Discovery"),
+    Technique("T1595.001", "Scanning IP Blocks"),
+)
 _BY_SERVICE, _HOSTS = By.PORT | By.PROTOCOL, Distinct(By.PEER)
 _WIDE_SWEEP_HOSTS = 250
 # A scanner that sweeps many ports has one finding, not one for each.
@@ -40,7 +43,9 @@ class HostSweep(Detector):
 
     def judge(self, view: View) -> pl.DataFrame:
         is_probe, is_outbound = pl.col("is_probe"), pl.col("src_local") & ~pl.col("dst_local")
-        outbound = over_limits(view, _BY_SERVICE, _HOSTS, self.internet_hosts, is_probe & is_outbound & ~pl.col("is_p2p"))
+        outbound = over_limits(
+            view, _BY_SERVICE, _HOSTS, self.internet_hosts, is_probe & is_outbound & ~pl.col("is_p2p")
+        )
         others = over_limits(view, _BY_SERVICE, _HOSTS, self.hosts, is_probe & ~is_outbound)
         if not len(sweeps := Episodes.joined([others, self._mostly_failing(outbound)], _BY_SERVICE)):
             return stacked([])
@@ -55,7 +60,11 @@ class HostSweep(Detector):
         if not len(sweeps):
             return sweeps
         minute, hosts, keys = pl.col("minute"), pl.col("dst_host").n_unique(), ["src_host", "protocol", "dst_port"]
-        spans = sweeps.frame(*keys, "dst_host", minute).group_by("episode", *keys).agg(begin=minute.min(), end=minute.max(), failing=hosts)
+        spans = (
+            sweeps.frame(*keys, "dst_host", minute)
+            .group_by("episode", *keys)
+            .agg(begin=minute.min(), end=minute.max(), failing=hosts)
+        )
         kept = (
             sweeps.view.contacts.lazy()
             .filter(pl.col("connections") > 0)

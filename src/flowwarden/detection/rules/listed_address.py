@@ -10,9 +10,9 @@ import polars as pl
 from flowwarden.context.address_lists.reader import read_address_list
 from flowwarden.detection.activity import Activity
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.rule import Technique, raised
 from flowwarden.detection.episodes import Episodes
-from flowwarden.detection.signals import NO_SIGNALS, signals_of, stacked
+from flowwarden.detection.rule import Technique, raised
+from flowwarden.detection.signals import signals_of, stacked
 from flowwarden.detection.view import By, View
 from flowwarden.model.addresses import AddressSet
 from flowwarden.model.contact import was_served
@@ -49,7 +49,9 @@ class ListedAddress(Detector):
         cases = [(By.SUBJECT_ALONE, of_source, of_source > 0), (By.PEER, of_target, (of_target > 0) & (of_source == 0))]
         for by, numbers, is_listed in cases:
             contacts = Episodes.of(view, by, is_listed)
-            contacts = contacts.with_facts(list=names.gather(contacts.first(numbers)), is_called=np.full(len(contacts), by == By.PEER))
+            contacts = contacts.with_facts(
+                list=names.gather(contacts.first(numbers)), is_called=np.full(len(contacts), by == By.PEER)
+            )
             found.append(signals_of(contacts, ["src_ip", pl.when("is_called").then("dst_ip")]))
         return stacked(found)
 
@@ -76,7 +78,11 @@ class ListedAddress(Detector):
 
     def summary(self, activity: Activity) -> str:
         source, target, listing = activity.source, activity.target, f", which is listed in {activity['list']},"
-        parties = f"{source} contacted {target}{listing}" if activity["is_called"] else f"{source}{listing} contacted {target}"
+        parties = (
+            f"{source} contacted {target}{listing}"
+            if activity["is_called"]
+            else f"{source}{listing} contacted {target}"
+        )
         return f"{parties} in {counted(activity['flows'], 'flow')}; {'they exchanged' if activity['talked'] else 'neither sent'} data."
 
     def evidence(self, activity: Activity) -> Evidence:

@@ -7,8 +7,8 @@ import polars as pl
 from flowwarden.detection.activity import Activity
 from flowwarden.detection.answers import with_answers
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.rule import Technique, raised
 from flowwarden.detection.episodes import Episodes
+from flowwarden.detection.rule import Technique, raised
 from flowwarden.detection.signals import signals_of
 from flowwarden.detection.view import By, View
 from flowwarden.detection.windows import Distinct, Limits, over_limits

@@ -30,8 +30,16 @@ class Spam(Detector):
     mail_servers: Limits = Limits(hour=20, day=50)
 
     def judge(self, view: View) -> pl.DataFrame:
-        delivers = _is_mail & pl.col("src_local") & ~pl.col("dst_local") & (pl.col("protocol") == TCP) & (pl.col("connections") > 0)
-        return signals_of(over_limits(view, By.SUBJECT_ALONE, Distinct(By.PEER), self.mail_servers, delivers), ["src_ip"])
+        delivers = (
+            _is_mail
+            & pl.col("src_local")
+            & ~pl.col("dst_local")
+            & (pl.col("protocol") == TCP)
+            & (pl.col("connections") > 0)
+        )
+        return signals_of(
+            over_limits(view, By.SUBJECT_ALONE, Distinct(By.PEER), self.mail_servers, delivers), ["src_ip"]
+        )
 
     def survey(self, view: View) -> pl.DataFrame:
         return view.pairs(_is_mail & pl.col("dst_local") & was_served)
