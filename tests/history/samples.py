@@ -1,5 +1,8 @@
 """Seeded rows for the history's tables."""
 
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import polars as pl
 
@@ -9,7 +12,6 @@ from flowwarden.model.flow import TIME
 from flowwarden.model.hosts import Hosts
 
 DAY = 19_832  # 2024-04-19
-KEYS = ["src_scope", "src_ip", "dst_scope", "dst_ip", "dst_port", "protocol", "minute"]
 
 
 def addresses(*texts):
@@ -30,8 +32,7 @@ def contacts(rows=500, day=DAY, seed=0, hosts=200):
             some_addresses(chance, rows, hosts), scopes.gather(chance.integers(0, 3, rows))
         )
     columns["minute"] = day * contact.DAY_MINUTES + chance.integers(0, contact.DAY_MINUTES, rows)
-    # Later bytes of a long flow are booked to a minute after its start.
-    columns["first_us"] = columns["minute"] * contact.MINUTE_US + chance.integers(-(10**8), contact.MINUTE_US, rows)
+    columns["first_us"] = columns["minute"] * contact.MINUTE_US + chance.integers(0, contact.MINUTE_US, rows)
     columns["last_us"] = columns["first_us"] + chance.integers(0, 2, rows) * 10**6
     columns["end_us"] = columns["last_us"] + chance.integers(0, 10**9, rows)
     columns["seconds"] = 1 << np.where(chance.random(rows) < 0.8, columns["first_us"] // 10**6 % 60, 59)
@@ -65,6 +66,15 @@ def commit(state, history):
     with state.transaction():
         history.commit()
     history.after_commit()
+
+
+def overwrite_table(folder, table):
+    with closing(sqlite3.connect(path := folder / "state.db")) as database:
+        (page,) = database.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", [table]).fetchone()
+        (size,) = database.execute("PRAGMA page_size").fetchone()
+    with path.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(bytes(size))
 
 
 def files_in(folder):

@@ -1,8 +1,13 @@
 import errno
 import os
 import pickle
+import random
 import shutil
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import polars as pl
 import pyarrow.parquet as pq
@@ -13,9 +18,10 @@ from flowwarden.history.files import Selection
 from flowwarden.history.history import History
 from flowwarden.history.tables import HistorySettings, Table
 from flowwarden.state.database import State, StateError
-from tests.history.samples import DAY, addresses, commit, contacts, files_in, flows, same
+from tests.history.samples import DAY, addresses, commit, contacts, files_in, flows, overwrite_table, same
 
 CONTACTS = Table.CONTACTS
+KILLS = 4
 
 
 @pytest.fixture
@@ -132,6 +138,37 @@ def test_a_failed_write_or_commit_can_be_tried_again(state, history, tmp_path, m
     assert len(files_in(tmp_path)) == 3 and same(History(state).read(CONTACTS, DAY), new)
 
 
+KEEP_STORING = """
+import sys
+from flowwarden.history.history import History
+from flowwarden.history.tables import Table
+from flowwarden.state.database import State
+from tests.history.samples import DAY, contacts
+with State(sys.argv[1]) as state:
+    history, rows = History(state), contacts(10)
+    while True:
+        history.append(Table.CONTACTS, DAY, rows)
+        history.compact()
+        with state.transaction():
+            history.commit()
+            state.set_note("rows", state.note("rows", 0) + len(rows))
+        history.after_commit()
+        print(flush=True)
+"""
+
+
+def test_a_kill_leaves_exactly_what_was_committed(state, tmp_path):
+    chance, command = random.Random(0), [sys.executable, "-c", KEEP_STORING, tmp_path]
+    for _ in range(KILLS):
+        with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=Path(__file__).parents[2]) as process:
+            process.stdout.readline()
+            time.sleep(chance.uniform(0, 0.15))
+            process.kill()
+        history = History(state)
+        assert sum(map(len, history.read(CONTACTS, DAY))) == state.note("rows") and not history.lost
+        assert len(files_in(tmp_path)) == len(history.entries(CONTACTS, DAY))
+
+
 def flip_a_byte(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 3] ^= 1
@@ -154,6 +191,17 @@ def test_damaged_files_are_dropped_and_the_rest_is_read(state, history, tmp_path
         commit(state, history)
         commit(state, history)
         assert [row["action"] for row in state.audit_log()] == ["dropped"] * 2 and len(files_in(tmp_path)) == 1
+
+
+def test_a_damaged_manifest_begins_anew(tmp_path):
+    with State(tmp_path, create=True) as state:
+        (history := History(state)).append(CONTACTS, DAY, contacts())
+        commit(state, history)
+    overwrite_table(tmp_path, "history_files")
+    with State(tmp_path) as state:
+        commit(state, history := History(state))
+        assert history.days(CONTACTS) == [] and "all stored traffic" in state.audit_log()[0]["detail"]
+    assert not list((tmp_path / "history").glob("*/*"))
 
 
 def test_small_pieces_are_joined_a_few_times_each(state, history, tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 import flowwarden
 from flowwarden.config import Config
 from flowwarden.errors import FlowwardenError
+from flowwarden.history.history import History
 from flowwarden.response.policy import RefusedError
 from flowwarden.run.remembered import responder_for
 from flowwarden.state import outbox
@@ -69,6 +70,7 @@ def test_a_migrated_state_has_the_tables_of_a_new_one(tmp_path):
         return {name: [tuple(row) for row in state.rows(f"PRAGMA {kind}_info({name})")] for name, kind in names.items()}
 
     with State(released("format-1.db", tmp_path / "old")) as old, State(tmp_path / "new", create=True) as new:
+        History(old)
         assert shape(old) == shape(new)
 
 

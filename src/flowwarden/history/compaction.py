@@ -35,6 +35,8 @@ def compact(store: Store, table: Table, day: int, part: str, merge: Merge | None
 
 def _crowded_tier(entries: list[Entry]) -> list[Entry]:
     """The files of the lowest tier that has too many pieces."""
+    if len(entries) < _PIECES_PER_TIER:
+        return []
     pieces: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         pieces[entry.piece].append(entry)

@@ -127,10 +127,14 @@ class Files:
 
 def _file_sized(table: Table, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """The rows as the files hold them, in files of about equal size."""
+    layout = layout_of(table)
     for gathered in _gathered(frames):
-        rows = layout_of(table).encoded(pl.concat(gathered, how="diagonal_relaxed"))
+        rows = pl.concat(gathered, how="diagonal_relaxed")
+        if order := [name for name in layout.order if name in rows.columns]:
+            rows = rows.sort(order, maintain_order=True)
         files = -(-len(rows) // FILE_ROWS)
-        yield from map(addresses.as_text, rows.iter_slices(-(-len(rows) // files)))
+        for of_file in rows.iter_slices(-(-len(rows) // files)):
+            yield addresses.as_text(layout.encoded(of_file))
 
 
 def _gathered(frames: Iterable[pl.DataFrame]) -> Iterator[list[pl.DataFrame]]:

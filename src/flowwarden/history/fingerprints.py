@@ -1,10 +1,11 @@
 """Which two-way flows an earlier run has stored.
 
-A flow's fingerprint is its second of the day, followed by 40 bits of a hash. So a new flow is taken for an old one
-with a chance of n in 1.1 million million, where n is the number of flows that earlier runs stored for that second.
+A flow's fingerprint is its second of the day, followed by 32 bits of a hash. So a new flow is taken for an old one
+with a chance of n in 4.3 billion, where n is the number of flows that earlier runs stored for that second.
 """
 
 import tempfile
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -98,7 +99,9 @@ class _Earlier:
 
     @cached_property
     def _file(self) -> IO[bytes]:
-        return tempfile.TemporaryFile(dir=self._scratch_folder)
+        file = tempfile.TemporaryFile(dir=self._scratch_folder)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

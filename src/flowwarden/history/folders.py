@@ -31,6 +31,9 @@ class Folder(Protocol):
 
     def names(self) -> set[str]: ...
 
+    def prune(self) -> None:
+        """Removes the folders of days that have no files left. Nobody may be writing."""
+
 
 def folder_at(place: str) -> Folder:
     return S3Folder(place) if place.startswith("s3://") else LocalFolder(Path(place))
@@ -73,6 +76,11 @@ class LocalFolder:
     def names(self) -> set[str]:
         with self._errors(""):
             return {"/".join(path.parts[-3:]) for path in self._root.glob("*/day=*/*.parquet")}
+
+    def prune(self) -> None:
+        for path in self._root.glob("*/day=*"):
+            with suppress(OSError):
+                path.rmdir()
 
 
 @lru_cache(maxsize=4096)
@@ -130,3 +138,6 @@ class S3Folder:
             paginator = self._connection.client.get_paginator("list_objects_v2")
             pages = paginator.paginate(Bucket=self._bucket, Prefix=self._prefix)
             return {entry["Key"].removeprefix(self._prefix) for page in pages for entry in page.get("Contents", [])}
+
+    def prune(self) -> None:
+        """S3 has no folders."""

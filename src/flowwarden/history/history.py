@@ -1,6 +1,6 @@
 """The store, with what keeps it right and small: appending twice changes nothing, and old days are summed up and go."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
@@ -9,9 +9,11 @@ from flowwarden.history import retention, rollups
 from flowwarden.history.compaction import Merge, compact
 from flowwarden.history.files import FILE_ROWS
 from flowwarden.history.fingerprints import Fingerprints
+from flowwarden.history.migration import move_frames
 from flowwarden.history.records import StoredRecords
 from flowwarden.history.store import Store, bucket_ranges
 from flowwarden.history.tables import HistorySettings, Table
+from flowwarden.model.hosts import Hosts
 from flowwarden.state.database import State
 
 _ROLLUP_SCHEMAS: dict[Table, dict[str, Any]] = {
@@ -27,9 +29,12 @@ class History(Store):
         super().__init__(state, settings, is_writer)
         self._fingerprints = Fingerprints(self, state.folder)
         self._records = StoredRecords(self)
+        if is_writer:
+            move_frames(state, self)
 
     def unseen_flows(self, flows: pl.DataFrame, only_against_batch_runs: bool = False, salt: str = "") -> pl.Series:
-        """A mask of the two-way flows that no earlier run stored. They count as stored from the next commit.
+        """A mask of the two-way flows that no earlier run stored. They count as stored from the next commit,
+        so append their contacts before that.
 
         Equal flows are counted: of five, where earlier runs stored three, two are unseen. `watch` has its own input
         positions, so it compares only against batch runs. `salt` keeps other rows, such as logins, apart from flows.
@@ -53,22 +58,20 @@ class History(Store):
     def roll_up(self) -> None:
         """Makes the roll-ups anew for the days whose contacts have changed. An expired day keeps those that it has."""
         for day in sorted(self.manifest.days.stale):
-            with self.manifest.lock:
-                before = self.entries(Table.CONTACTS, day)
+            before = self.entries(Table.CONTACTS, day)
             if not self.has_expired(day):
-                hours: list[pl.DataFrame] = []
-                self.replace(Table.EDGE_DAYS, day, self._edges(day, hours))
-                self.replace(Table.HOST_HOURS, day, [rollups.joined_hours(hours)] if hours else [])
+                self._roll_up(day)
             with self.manifest.lock:
                 if self.entries(Table.CONTACTS, day) == before:
                     self.manifest.mark(stale=self.manifest.days.stale - {day})
 
-    def _edges(self, day: int, hours: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """It adds the hosts' hours to `hours` on the way, so that the contacts are read once."""
-        for buckets in bucket_ranges(self.row_counts(Table.CONTACTS, day), FILE_ROWS):
-            if frames := self.read(Table.CONTACTS, day, buckets, columns=rollups.COLUMNS):
-                hours.append(rollups.host_hours(contacts := pl.concat(frames)))
-                yield rollups.edge_days(contacts)
+    def _roll_up(self, day: int) -> None:
+        hosts = Hosts()
+        summed = rollups.DayRollups(hosts)
+        ranges = bucket_ranges(self.row_counts(Table.CONTACTS, day), FILE_ROWS)
+        pieces = (self.read(Table.CONTACTS, day, buckets, columns=rollups.COLUMNS) for buckets in ranges)
+        self.replace(Table.EDGE_DAYS, day, (summed.add(hosts.numbered(pl.concat(one))) for one in pieces if one))
+        self.replace(Table.HOST_HOURS, day, [summed.host_hours()])
 
     def rollup(self, table: Table, days: Iterable[int] | None = None) -> pl.LazyFrame:
         """`EDGE_DAYS` or `HOST_HOURS`, as of the last `roll_up`. The days are read now, into memory."""
@@ -79,7 +82,7 @@ class History(Store):
         return rollups.first_seen(self.rollup(Table.EDGE_DAYS, days))
 
     def expire(self, now_s: float) -> list[retention.Expiry]:
-        """Drops what is too old, or beyond the size cap. A day is rolled up before its minutes go."""
+        """Drops what is too old, or beyond the size cap. It begins with `roll_up`, so call it no more often than that."""
         self._fingerprints.write()
         self.roll_up()
         return retention.expire(self, now_s)

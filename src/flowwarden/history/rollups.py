@@ -1,6 +1,5 @@
 """A day's contacts, summed up by edge and by hour. These outlast the contacts."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
@@ -8,14 +7,17 @@ import polars as pl
 from flowwarden.model.addresses import ADDRESS
 from flowwarden.model.contact import MINUTE_US, failed
 from flowwarden.model.flow import TIME
+from flowwarden.model.hosts import Hosts
+from flowwarden.model.locality import PRIVATE
 
 EDGE = ["src_scope", "src_ip", "dst_scope", "dst_ip", "dst_port", "protocol"]
-_EDGE_SUMS = ["flows", "connections", "failed", "sent_bytes", "received_bytes"]
+_BYTES = ["sent_bytes", "received_bytes"]
+_EDGE_SUMS = ["flows", "connections", "failed", *_BYTES]
 EDGE_DAYS: dict[str, Any] = {
     "bucket": pl.UInt8,
-    "src_scope": pl.Categorical,
+    "src_scope": pl.Categorical(),
     "src_ip": ADDRESS,
-    "dst_scope": pl.Categorical,
+    "dst_scope": pl.Categorical(),
     "dst_ip": ADDRESS,
     "dst_port": pl.UInt16,
     "protocol": pl.UInt8,
@@ -24,57 +26,65 @@ EDGE_DAYS: dict[str, Any] = {
     "first_seen": TIME,
     "last_seen": TIME,
 }
-_HOST_HOUR = ["scope", "ip", "hour"]
 HOST_HOURS: dict[str, Any] = {
-    "scope": pl.Categorical,
+    "scope": pl.Categorical(),
     "ip": ADDRESS,
     "hour": TIME,
     "flows": pl.Int64,
     "made": pl.Int64,  # those of the flows that the host began
-    "sent_bytes": pl.Int64,
-    "received_bytes": pl.Int64,
+    **dict.fromkeys(_BYTES, pl.Int64),
 }
-# What the roll-ups need of the contacts.
-COLUMNS = ["bucket", *EDGE, "minute", "flows", "connections", "refused", "unanswered", "sent_bytes", "received_bytes"]
+# What the roll-ups need of stored contacts.
+COLUMNS = [*EDGE, "minute", "flows", "connections", "refused", "unanswered", *_BYTES]
+_MAX_PIECES = 8
 
 
 def _time_of(minute: pl.Expr) -> pl.Expr:
     return (minute.cast(pl.Int64) * MINUTE_US).cast(TIME)
 
 
-def edge_days(contacts: pl.DataFrame) -> pl.DataFrame:
-    """From named contacts of one day, with whole buckets. They need not be merged."""
-    return (
-        contacts.lazy()
-        .with_columns(failed=failed)
-        .group_by(EDGE)
-        .agg(
-            pl.first("bucket"),
-            pl.col(_EDGE_SUMS).cast(pl.Int64).sum(),
-            first_seen=pl.min("minute"),
-            last_seen=pl.max("minute"),
+class DayRollups:
+    """Takes one day's contacts in pieces, and needs no store."""
+
+    def __init__(self, hosts: Hosts) -> None:
+        self._hosts = hosts
+        self._hours: list[pl.DataFrame] = []
+        # The hosts that were contacted, or that contacted several.
+        self._involved = pl.Series(dtype=pl.UInt32)
+
+    def add(self, contacts: pl.DataFrame) -> pl.DataFrame:
+        """Numbered contacts, of whole buckets. They need not be merged. Returns their `EDGE_DAYS`."""
+        rows = contacts.lazy().with_columns(failed=failed).cast(dict.fromkeys(_EDGE_SUMS, pl.Int64))
+        by_edge = rows.group_by("src_host", "dst_host", "dst_port", "protocol").agg(
+            pl.sum(*_EDGE_SUMS), first_seen=pl.min("minute"), last_seen=pl.max("minute")
         )
-        .with_columns(_time_of(pl.col("first_seen", "last_seen")))
-        .select(list(EDGE_DAYS))
-        .collect()
-    )
+        hour, sums = pl.col("minute") // 60, pl.sum("flows", *_BYTES)
+        made = rows.group_by(host="src_host", hour=hour).agg(sums).with_columns(made="flows")
+        taken = rows.group_by(host="dst_host", hour=hour).agg(sums)
+        taken = taken.with_columns(made=pl.lit(0, pl.Int64), sent_bytes="received_bytes", received_bytes="sent_bytes")
+        edges, *hours = pl.collect_all([by_edge, made, taken])
+        self._hours += hours
+        if len(self._hours) > _MAX_PIECES:
+            self._hours = [self._joined_hours()]
+        peers = edges.group_by("src_host").agg(lowest=pl.min("dst_host"), highest=pl.max("dst_host"))
+        roamers = peers.filter(pl.col("lowest") != pl.col("highest"))["src_host"]
+        self._involved = pl.concat([self._involved, roamers, edges["dst_host"]]).unique()
+        bucket = self._hosts.listed["bucket"].gather(edges["src_host"])
+        return self._hosts.named(edges).with_columns(bucket, _time_of(pl.col("first_seen", "last_seen")))[
+            list(EDGE_DAYS)
+        ]
 
+    def _joined_hours(self) -> pl.DataFrame:
+        return pl.concat(self._hours).group_by("host", "hour").sum()
 
-def host_hours(contacts: pl.DataFrame) -> pl.DataFrame:
-    """From any named contacts. `joined_hours` adds several results up."""
-    rows = contacts.lazy().with_columns(pl.col("flows").cast(pl.Int64), hour=pl.col("minute") // 60 * 60)
-    sums = pl.col("flows", "sent_bytes", "received_bytes").sum()
-    made = rows.group_by("hour", scope="src_scope", ip="src_ip").agg(sums).with_columns(made="flows")
-    taken = (
-        rows.group_by("hour", scope="dst_scope", ip="dst_ip")
-        .agg(sums)
-        .with_columns(made=pl.lit(0, pl.Int64), sent_bytes="received_bytes", received_bytes="sent_bytes")
-    )
-    return joined_hours(pl.collect_all(side.with_columns(_time_of(pl.col("hour"))) for side in (made, taken)))
-
-
-def joined_hours(pieces: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat(pieces).group_by(_HOST_HOUR).sum().select(list(HOST_HOURS))
+    def host_hours(self) -> pl.DataFrame:
+        """Without the public addresses that only called on one host. They are many, and their edges tell enough."""
+        if not self._hours:
+            return pl.DataFrame(schema=HOST_HOURS)
+        hours = self._joined_hours()
+        hours = hours.hstack(self._hosts.listed.select("scope", "ip")[hours["host"]])
+        kept = hours.filter(pl.col("host").is_in(self._involved.implode()) | PRIVATE.holds(pl.col("ip")))
+        return kept.with_columns(_time_of(pl.col("hour") * 60))[list(HOST_HOURS)]
 
 
 def first_seen(edges: pl.LazyFrame) -> pl.LazyFrame:

@@ -22,6 +22,7 @@ from flowwarden.history.files import Entry, Files, LostFileError, Selection
 from flowwarden.history.folders import folder_at
 from flowwarden.history.manifest import Manifest
 from flowwarden.history.tables import HistorySettings, Table, date_of
+from flowwarden.state import checkpoints
 from flowwarden.state.database import State, StateError
 
 _OWNER_BYTES = 4
@@ -33,11 +34,13 @@ class Store:
         """A writer must hold the state's "watch" lock. Readers need none."""
         self._state, self._is_writer = state, is_writer
         self.settings = settings or HistorySettings()
-        self.manifest = Manifest(state)
         # The files that were found missing or damaged, and dropped.
         self.lost: list[Entry] = []
         self._audits: list[tuple[float, str, str, str]] = []
         self._stored_audits = 0
+        if is_writer and checkpoints.renew_if_damaged(state, "history_files"):
+            self.report_loss("the history's list of files", "all stored traffic is lost")
+        self.manifest = Manifest(state)
         known = state.note("history", {"path": "", "owner": secrets.token_hex(_OWNER_BYTES)})
         path = known["path"] if self.settings.path is None or not is_writer else _absolute(self.settings.path)
         self.files = Files(folder_at(path or str(state.folder / "history")), known["owner"])
@@ -54,6 +57,9 @@ class Store:
         if (note := {"path": path, "owner": self.files.owner}) != self._state.note("history"):
             self._state.set_note("history", note)
         self.files.discard(filter(self.files.owns, present - {entry.name for entry in entries}))
+        if not path:
+            # In a shared place, another state may be about to write.
+            self.files.folder.prune()
         for entry in entries:
             if entry.name not in present:
                 self._drop(entry)
@@ -106,8 +112,11 @@ class Store:
             self.manifest.change(removed=[entry])
             self.lost.append(entry)
         loss = f"{entry.rows:,} rows of its {entry.table} of {date_of(entry.day)} are lost"
-        _log.info(f"A file of the history is missing or damaged: {loss}. Findings and verdicts are kept.")
-        self.audit("dropped", "a damaged file of the history", f"{loss} ({entry.name})")
+        self.report_loss("a file of the history", f"{loss} ({entry.name})")
+
+    def report_loss(self, damaged: str, loss: str) -> None:
+        _log.info(f"{damaged.capitalize()} was damaged: {loss}. Findings and verdicts are kept.")
+        self.audit("dropped", f"{damaged}, which was damaged", loss)
 
     def entries(self, table: Table, day: int, part: str | None = None) -> list[Entry]:
         return self.manifest.entries(table, day, part)

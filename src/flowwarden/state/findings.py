@@ -97,7 +97,7 @@ def _revised(match: Match, may_lower: bool) -> Finding | None:
 def _store(state: State, revised: list[tuple[Match, Finding]], now_s: float) -> tuple[list[Alert], list[str]]:
     """Returns what an alert of each would say, and the key of its campaign."""
     rules = in_force(state, now_s)
-    rows = [as_columns(finding) | {"suppressed": rules.hides(finding)} for _, finding in revised]
+    rows: list[dict[str, Any]] = [as_columns(finding) | {"suppressed": rules.hides(finding)} for _, finding in revised]
     _name_evident_campaigns(rows)
     alerts, new_rows = [], []
     for (match, finding), columns in zip(revised, rows, strict=True):
