@@ -36,10 +36,10 @@ Outputs: Any = make_dataclass(
 class Watching:
     __pydantic_config__: ClassVar = _STRICT
 
-    # How far back the windows reach.
+    # How much of the latest traffic a baseline is learned from, in whole UTC days.
     retention_hours: float = 48
-    # Rows of the windows: one for each source, target, port and minute. Each takes about 160 bytes.
-    most_contacts: int = 400_000
+    # Flows that may wait in memory before they are written to the history.
+    most_contacts: int = 1_000_000
     # Flows that the meter holds at once.
     most_open_flows: int = 2**18
     # How long a one-way record waits for its reply before it counts as unanswered.

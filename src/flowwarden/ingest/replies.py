@@ -24,11 +24,15 @@ class ReplyBuffer:
         )
         self.waiting = pl.concat([self.waiting, stamped], how="diagonal_relaxed")
 
-    def release(self, now_s: float) -> pl.DataFrame:
-        """The records that have their reply, that can have none, or that have waited long enough."""
+    def release(self, now_s: float, are_overdue: bool, ended_by_s: float | None = None) -> pl.DataFrame:
+        """The records that have their reply, or can have none. Also, if asked, those that are overdue or had ended by then."""
         if self.waiting.is_empty():
             return self.waiting
-        signs = [_BACKWARD.is_in(_FORWARD.implode()), pl.col(_ARRIVED) <= now_s - self._lateness_s]
+        signs = [_BACKWARD.is_in(_FORWARD.implode())]
+        if are_overdue:
+            signs.append(pl.col(_ARRIVED) <= now_s - self._lateness_s)
+        if ended_by_s is not None:
+            signs.append(pl.col("end").dt.epoch("s") <= ended_by_s)
         if "blocked" in self.waiting.columns:
             signs.append(pl.col("blocked"))
         if "reverse_bytes" in self.waiting.columns:
@@ -36,5 +40,6 @@ class ReplyBuffer:
         is_waiting = ~pl.any_horizontal(signs).fill_null(False)
         is_waiting = self.waiting.select(is_waiting & (is_waiting.cum_sum(reverse=True) <= _MAX_RECORDS)).to_series()
         released, waiting = self.waiting.filter(~is_waiting), self.waiting.filter(is_waiting)
-        self.waiting = waiting if len(waiting) else pl.DataFrame()
+        if len(released):
+            self.waiting = waiting if len(waiting) else pl.DataFrame()
         return released.drop(_ARRIVED)

@@ -22,11 +22,11 @@ from flowwarden.run.analysis import Analysis, Detection, Inputs
 from flowwarden.run.intake import Intake
 from flowwarden.run.models import ModelInput, for_models, open_classifier, open_models
 from flowwarden.run.pipeline import Pipeline
-from flowwarden.run.profiles import Profiles, profiles_of_contacts
 
 if TYPE_CHECKING:
     from flowwarden.detection.baseline.model import Baseline
     from flowwarden.run.cluster.jobs import Cluster
+    from flowwarden.run.profiles import Profiles
 
 Spark = Any  # a master's URL, a SparkSession, or None
 ConfigInput = Config | str | os.PathLike[str] | None
@@ -71,12 +71,16 @@ def detect(
 
 def _detect_once(
     analysis: Analysis, inputs: Inputs, cluster: "Cluster | None", with_profiles: bool
-) -> tuple[Detection, Profiles]:
+) -> tuple[Detection, "Profiles"]:
     intake, stats = ingest(analysis, inputs, cluster)
     sites = analysis.sites(intake)
     findings = analysis.findings(intake, sites) + analysis.without_addresses(intake.scores, intake.unaddressed)
     result = analysis.detection(findings, analysis.local_networks(sites), stats)
-    return result, profiles_of_contacts(intake, result.local) if with_profiles else {}
+    if not with_profiles:
+        return result, {}
+    from flowwarden.run.profiles import profiles_of_contacts
+
+    return result, profiles_of_contacts(intake, result.local)
 
 
 def learn_baseline(

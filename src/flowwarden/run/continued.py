@@ -54,6 +54,8 @@ class ContinuedPipeline(Pipeline):
         # The periods of which the pairer has been given every record.
         self._begun_now: set[int] = set()
         self._provisional: dict[str, Intake] = {}
+        # What the last `settle` left over: the classifiers' verdicts on rows that are in no contact.
+        self.unaddressed = self.intake.scores, self.intake.unaddressed
 
     def add_flows(self, batch: FlowBatch) -> None:
         batch = self.screen(batch)

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from flowwarden.detection.judging import Judge
-from flowwarden.errors import FlowwardenError
+from flowwarden.errors import FlowwardenError, cause_of
 from flowwarden.history.history import History
 from flowwarden.history.tables import Table
 from flowwarden.model.contact import DAY_US, HOUR_US
 from flowwarden.run.analysis import Analysis
 from flowwarden.run.models import open_baseline
 from flowwarden.run.stored_contacts import StoredContacts
-from flowwarden.state.database import State
+from flowwarden.state.database import State, StateError
 from flowwarden.state.finding_rows import CURRENT
 from flowwarden.state.findings import stored_findings
 
@@ -79,7 +79,10 @@ class Learner:
         except FlowwardenError:
             return  # none of the traffic is ours
         learned = _with_earlier_usage(learned, self.baseline) if self.baseline else learned
-        learned.save(self._path)
+        try:
+            learned.save(self._path)
+        except (OSError, FlowwardenError) as error:
+            raise StateError(f"{self._path}: {cause_of(error)}") from error
         self.baseline, self.learned_until_hour = learned, until_hour
 
 

@@ -1,7 +1,7 @@
 """Judging the history's changed days again, and joining their signals with those of the other days."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -24,8 +24,7 @@ _LINKED_DAYS = 3
 _SUBJECT = ["subject", "is_of_target"]
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     """All the recent findings of some hosts, ranked."""
 
     findings: list[Finding]
@@ -43,6 +42,9 @@ class Reviewer:
 
     @property
     def local(self) -> LocalNetworks:
+        if not self._sites:
+            store = StoredContacts(self._history)
+            self._sites = self._analysis.sites(store, store.days()[-1:])
         return self._analysis.local_networks(self._sites)
 
     def review(self, changed_days: Collection[int], also_within_us: tuple[int, int] | None = None) -> Outcome:
@@ -80,6 +82,7 @@ class Reviewer:
         store = StoredContacts(self._history, sources)
         days = set(changed_days) & set(store.days())
         needed = _with_days_before(days, store.days())
+        # Only all of a day's contacts show which addresses are ours.
         if not needed <= self._sites.keys():
             return Outcome([], None)
         sites = {day: self._sites[day] for day in needed}

@@ -1,6 +1,7 @@
 """The loop of `watch`: take what the feeds deliver, judge it, and store everything together."""
 
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,43 +11,41 @@ from queue import Empty, Queue
 from threading import Event, Thread
 from typing import Any
 
-import polars as pl
-
-from flowwarden.config import Config
-from flowwarden.detection.profiles import host_profiles
 from flowwarden.errors import FlowwardenError, cause_of
+from flowwarden.ingest.pairing import MARGIN_S, PERIOD_S
 from flowwarden.inputs.feeds.feed import Delivery, Feed, FeedContext
 from flowwarden.inputs.feeds.registry import open_feed
 from flowwarden.inputs.reader import FAILURES
-from flowwarden.model.finding import Finding
 from flowwarden.model.ingest_stats import DROPPED, UNRELATED_FILES, IngestStats
-from flowwarden.model.locality import LocalNetworks
 from flowwarden.outputs.delivery import enqueue_alerts, finish_delivery, start_delivery
 from flowwarden.outputs.metrics import serving_health
 from flowwarden.response.settings import Response
 from flowwarden.run import recording, remembered, resuming, workers
+from flowwarden.run.analysis import Analysis
 from flowwarden.run.batch import ConfigInput, with_local
-from flowwarden.run.models import ModelInput, Models, open_models
+from flowwarden.run.live import LiveAnalysis
+from flowwarden.run.models import ModelInput, open_models
 from flowwarden.state import checkpoints
 from flowwarden.state.blocks import blocks_where
 from flowwarden.state.database import State, StateError
-from flowwarden.state.findings import Alert, store_findings
+from flowwarden.state.findings import Alert
 from flowwarden.state.health import alive, health, note_failed_start, pauses_so_far
 from flowwarden.state.suppressions import set_configured
-from flowwarden.tables.parts import LocalParts
 
 _WAIT_S, _QUEUED_DELIVERIES, _HEARTBEAT_S, _LAST_TURNS_S = 0.1, 2, 5, 15
-# Logs tell of a blocked client's attempts this much later.
-_ECHO_S = 3600
+# A blocked client's attempts come in logs up to an hour later, and are paired again for as long as their period lasts.
+_BLOCKS_KEPT_S = 3600 + PERIOD_S + MARGIN_S
 _RECENT_DROPS_S, _BACKLOG_S = 60, 30
+# AWS delivers a ten-minute window about five minutes after it closes. A newer request may be answered in the next file.
+_DELIVERY_DELAY_S = 900
 _log = logging.getLogger("flowwarden")
 
 
 class _Pace:
     """Spaces a task's turns, so that it takes no more than a share of the time."""
 
-    def __init__(self, least_pause_s: float, share: float) -> None:
-        self._least_pause_s, self._share, self._next_s = least_pause_s, share, 0.0
+    def __init__(self, min_pause_s: float, share: float) -> None:
+        self._min_pause_s, self._share, self._next_s = min_pause_s, share, 0.0
 
     @property
     def is_due(self) -> bool:
@@ -56,7 +55,7 @@ class _Pace:
     def turn(self) -> Iterator[None]:
         begin_s = time.monotonic()
         yield
-        self._next_s = begin_s + max(self._least_pause_s, (time.monotonic() - begin_s) / self._share)
+        self._next_s = begin_s + max(self._min_pause_s, (time.monotonic() - begin_s) / self._share)
 
 
 def watch(
@@ -79,15 +78,14 @@ def watch(
     if enforce and not settings.local:
         raise FlowwardenError("--enforce will not guess which hosts are ours; name their networks with --local")
     with ExitStack() as stack:
-        database = stack.enter_context(State(state, create=True))
-        stack.enter_context(database.lock("watch", "another watch is running on this state"))
+        database = stack.enter_context(recording.writing(state, "another watch is running on this state, or a detect"))
         settings = replace(settings, local=settings.local or remembered.stated_networks(database, "watch"))
         response = remembered.response_for(database, settings)
         if enforce:
             response.enforcer(enforce).prepare()
             response.enforcer(enforce).protected()
         stack.enter_context(alive(database))
-        loop = _Loop(database, settings, open_models(models), on_alert, stopping or Event())
+        loop = _Loop(database, Analysis(settings, open_models(models)), on_alert, stopping or Event())
         try:
             loop.open_feeds(list(dict.fromkeys(names)), once)
         except FlowwardenError as error:
@@ -101,17 +99,13 @@ def watch(
 
 
 class _Loop:
-    def __init__(
-        self, state: State, config: Config, models: Models, on_alert: Callable[[Alert], None], stopping: Event
-    ) -> None:
-        self._state, self._config, self._on_alert, self._stopping = state, config, on_alert, stopping
-        self._destinations = config.destinations()
-        self._statistics = models.need_statistics
-        self.stats, self._earlier = IngestStats(), resuming.earlier_counts(state)
-        self._has_baseline = bool(models.baselines)
-        hours = 0 if self._has_baseline else config.watch.learning_hours
-        self._learner = resuming.learner(state, hours)
-        self._analysis = resuming.analysis(state, config, models, self._learner, self.stats)
+    def __init__(self, state: State, analysis: Analysis, on_alert: Callable[[Alert], None], stopping: Event) -> None:
+        self._state, self._config, self._on_alert, self._stopping = state, analysis.config, on_alert, stopping
+        self._destinations = self._config.destinations()
+        self._statistics, self._stated = analysis.models.need_statistics, analysis.stated
+        self.stats = IngestStats()
+        self._analysis = LiveAnalysis(state, analysis, self.stats)
+        self._earlier = resuming.earlier_counts(state)
         self._queue: Queue[Delivery] = Queue(_QUEUED_DELIVERIES)
         self._feeds: list[Feed] = []
         # By feed: why its latest flows could not be taken in.
@@ -119,21 +113,20 @@ class _Loop:
         # What tells the health of a run of --once from that of a watch that has stopped.
         self._timer: dict[str, Any] = {}
         self._workers: list[workers.Worker] = []
-        # What the next checkpoint stores. A finding comes with whether everything was judged.
+        # What the next checkpoint stores.
         self._positions: dict[str, Any] = {}
-        self._findings: dict[str, tuple[Finding, bool]] = {}
-        self._hosts: dict[str, dict[str, Any]] = {}
-        self._stored: dict[str, tuple[Any, ...]] = {}
-        self._is_unsaved = self._is_partly_judged = True
-        self._is_untidy = len(self._analysis.windows) > 0
+        self._is_unsaved = self._is_untidy = True
         self._saved_s, self._dropped_s = 0.0, -float(_RECENT_DROPS_S)
         self._patience_s = time.monotonic() + _BACKLOG_S
         self._storage_trouble: str | None = None
         self._told: set[str] = set()
         self._stored_input_problems: list[str] = []
         self._sensor: dict[str, Any] = {}
-        self._quick, self._full, self._saving = _Pace(0.25, 0.2), _Pace(1, 0.1), _Pace(1, 0.1)
-        self._tidying = _Pace(60, 0.02)
+        # Blocking waits for a glance, so that comes most often.
+        self._glances = _Pace(min_pause_s=0.25, share=0.2)
+        self._reviews = _Pace(min_pause_s=1, share=0.1)
+        self._saving = _Pace(min_pause_s=1, share=0.1)
+        self._tidying = _Pace(min_pause_s=60, share=0.02)
 
     def open_feeds(self, names: list[str], once: bool) -> None:
         watching, positions = self._config.watch, resuming.positions(self._state)
@@ -158,12 +151,11 @@ class _Loop:
             set_configured(state, config.suppress, time.time())
             state.set_note("enforcer", enforce)
             remembered.remember_response(state, response, config)
-            if config.local:
-                remembered.remember_networks(state, "watch", LocalNetworks.stated(config.local))
+            if self._stated:
+                remembered.remember_networks(state, "watch", self._stated)
         self._workers = [workers.response_worker(state.folder, config, response, enforce)]
         self._workers += [workers.delivery_worker(state.folder, destination) for destination in self._destinations]
         threads = [Thread(target=feed.follow, daemon=True) for feed in self._feeds]
-        self._judge(is_full=True)
         for thread in (*threads, *self._workers):
             thread.start()
         acting = f"blocking with {enforce}" if enforce else "only recording what it would block"
@@ -171,10 +163,11 @@ class _Loop:
         try:
             while any(thread.is_alive() for thread in threads) or not self._queue.empty():
                 self._turn()
-            self._analysis.look_at_waiting(time.time(), everything=True)
-            self._judge(is_full=True)
-            self._tidy()
-            if not self._checkpoint("once" if self._timer else "stopped"):
+            self._release_last_records()
+            if not (
+                self._checkpoint(self._analysis.review)
+                and self._checkpoint(self._tidy, "once" if self._timer else "stopped")
+            ):
                 raise StateError(f"{self._storage_trouble}; what came after the last checkpoint is not stored")
         except BaseException:
             self._stopping.set()
@@ -197,35 +190,47 @@ class _Loop:
             if worker.trouble and worker.trouble not in self._told:
                 _log.info(f"Problem: {worker.trouble}")
 
+    def _release_last_records(self) -> None:
+        """Those whose replies may yet come go on waiting, for the next run."""
+        now_s = time.time()
+        if self._stopping.is_set():
+            self._analysis.release_overdue(now_s)
+        else:
+            self._analysis.release_overdue(now_s, now_s - _DELIVERY_DELAY_S if self._timer else math.inf)
+
     def _turn(self) -> None:
         analysis = self._analysis
         with suppress(Empty):
             self._take(self._queue.get(timeout=_WAIT_S))
-        # Half a backlog can look like something that the whole is not.
-        is_catching_up = not any(feed.is_caught_up for feed in self._feeds) or not self._queue.empty()
-        if analysis.is_full or (self._quick.is_due and (not is_catching_up or time.monotonic() > self._patience_s)):
-            self._patience_s = time.monotonic() + (
-                _BACKLOG_S if all(not feed.is_caught_up for feed in self._feeds) else 1
-            )
-            with self._quick.turn():
-                analysis.look_at_waiting(time.time())
-                self._is_partly_judged |= analysis.has_new_input
-                is_full = analysis.is_full or (self._is_partly_judged and self._full.is_due)
-                if analysis.has_new_input and not is_full:
-                    self._judge(is_full=False)
-            if is_full:
-                with self._full.turn():
-                    self._judge(is_full=True)
         is_idle = self._queue.empty() and all(feed.is_caught_up for feed in self._feeds)
-        if self._is_untidy and self._tidying.is_due and is_idle:
+        # Part of a backlog can look like an attack where the whole does not, so judging waits for the rest, for a while.
+        has_caught_up = self._queue.empty() and any(feed.is_caught_up for feed in self._feeds)
+        if (
+            self._glances.is_due
+            and not self._storage_trouble
+            and (has_caught_up or time.monotonic() > self._patience_s)
+        ):
+            self._patience_s = time.monotonic() + (1 if any(feed.is_caught_up for feed in self._feeds) else _BACKLOG_S)
+            self._judge()
+        if self._is_untidy and self._tidying.is_due and is_idle and not analysis.is_unreviewed:
             with self._tidying.turn():
-                self._judge(is_full=True)
-                self._tidy()
-        self._is_unsaved |= self._input_problems() != self._stored_input_problems
-        is_urgent = not self._storage_trouble and any(one.severity.level for one, _ in self._findings.values())
-        if is_urgent or (self._saving.is_due and (self._is_unsaved or time.monotonic() > self._saved_s + _HEARTBEAT_S)):
+                self._checkpoint(self._tidy)
+        is_unsaved = self._is_unsaved or self._input_problems() != self._stored_input_problems
+        is_full = analysis.unwritten >= self._config.watch.most_contacts and not self._storage_trouble
+        if is_full or (self._saving.is_due and (is_unsaved or time.monotonic() > self._saved_s + _HEARTBEAT_S)):
             with self._saving.turn():
-                self._checkpoint("watching")
+                self._checkpoint()
+
+    def _judge(self) -> None:
+        analysis = self._analysis
+        with self._glances.turn():
+            analysis.release_overdue(time.time())
+            if analysis.has_new_input and not self._reviews.is_due:
+                self._checkpoint(analysis.glance)
+        if analysis.is_unreviewed and self._reviews.is_due:
+            self._is_untidy = True
+            with self._reviews.turn():
+                self._checkpoint(analysis.review)
 
     def _input_problems(self) -> list[str]:
         return [*(problem for feed in self._feeds for problem in feed.problems()), *self._refusals.values()]
@@ -233,7 +238,9 @@ class _Loop:
     def _take(self, delivery: Delivery) -> None:
         if delivery.parts or delivery.open_flows:
             with suppress(StateError):
-                recent = blocks_where(self._state, "enforcer IS NOT NULL AND expires_s > ?", time.time() - _ECHO_S)
+                recent = blocks_where(
+                    self._state, "enforcer IS NOT NULL AND expires_s > ?", time.time() - _BLOCKS_KEPT_S
+                )
                 self._analysis.blocks = [block for block in recent if block.status != "failed"]
         try:
             self._analysis.take(delivery, time.time())
@@ -254,52 +261,30 @@ class _Loop:
         self.stats.merge(replace(stats, unrelated=[]))
         del self.stats.unreadable[: -recording.MOST_NAMED_FILES]
 
-    def _judge(self, is_full: bool) -> None:
-        analysis = self._analysis
-        self._is_untidy |= analysis.has_new_input
-        findings = analysis.judge_everything() if is_full else analysis.judge_sources()
-        versions = {one.id: (one.severity, one.flows, one.last_seen, one.summary) for one in findings}
-        self._findings |= {one.id: (one, is_full) for one in findings if self._stored.get(one.id) != versions[one.id]}
-        self._stored = versions if is_full else self._stored | versions
-        self._is_unsaved |= bool(self._findings)
-        if is_full:
-            self._is_partly_judged = False
-            if analysis.is_full:
-                analysis.forget()
-
     def _tidy(self) -> None:
-        """Just after everything was judged: learn, describe the hosts, and forget what is old."""
-        analysis, config = self._analysis, self._config
-        parts = LocalParts.of(*analysis.marked().map(pl.DataFrame.clone))
-        with suppress(OSError, FlowwardenError):  # a full disk; the checkpoint reports it
-            self._learner.learn_if_due(parts, analysis.clock_us, config.enabled_detectors(), config.local)
-        self._hosts, self._is_untidy, self._is_unsaved = host_profiles(parts), False, True
-        analysis.forget()
+        self._analysis.tidy(time.time())
+        self._is_untidy = False
 
-    def _checkpoint(self, mode: str) -> bool:
-        """If it fails, everything stays in memory for the next try."""
-        state, now_s, alerts = self._state, time.time(), []
+    def _checkpoint(self, work: Callable[[], None] = lambda: None, mode: str = "watching") -> bool:
+        """Does the work, and stores everything. If that fails, everything stays in memory for the next try."""
+        state, analysis = self._state, self._analysis
         self._saved_s, previous_trouble, self._storage_trouble = time.monotonic(), self._storage_trouble, None
         try:
+            analysis.settle()
+            work()
             with state.transaction():
-                for is_full in (False, True):
-                    findings = [one for one, judged in self._findings.values() if judged == is_full]
-                    alerts += store_findings(state, findings, now_s, may_lower=is_full)
-                enqueue_alerts(state, self._destinations, alerts)
+                enqueue_alerts(state, self._destinations, alerts := analysis.save(time.time()))
                 checkpoints.save_positions(state, self._positions)
-                self._analysis.save(state)
-                recording.store_hosts(state, self._hosts)
                 state.set_note("sensor", sensor := self._describe(mode))
                 state.set_note("counts", sensor["counts"])
-                remembered.remember_networks(state, "watch", self._analysis.roles.local)
-                state.set_note("learned_until_hour", self._learner.learned_until_hour)
+                remembered.remember_networks(state, "watch", analysis.reviewer.local)
         except StateError as error:
             self._storage_trouble = previous_trouble or f"cannot store: {error}"
             self._tell_changes(self._describe(mode))
             return False
         self._tell_changes(sensor)
-        self._analysis.mark_saved()
-        self._positions, self._findings, self._hosts, self._is_unsaved = {}, {}, {}, False
+        analysis.mark_saved()
+        self._positions, self._is_unsaved = {}, False
         if alerts:
             for worker in self._workers:
                 worker.wake()
@@ -317,11 +302,11 @@ class _Loop:
             problems.append("blocking or delivery has stopped; restart watch")
         if time.monotonic() < self._dropped_s + _RECENT_DROPS_S:
             problems.append("the kernel is dropping packets")
-        return recording.sensor_note(mode, total, analysis.roles.local.description) | {
+        return recording.sensor_note(mode, total, analysis.reviewer.local.description) | {
             "sources": [feed.name for feed in self._feeds],
             "problems": problems,
-            "learning": "given with --model" if self._has_baseline else self._learner.description,
-            "contacts": len(analysis.windows),
+            "learning": analysis.learner.description,
+            "contacts": analysis.stored_contacts,
             "clock_us": analysis.clock_us,
             **self._timer,
         }

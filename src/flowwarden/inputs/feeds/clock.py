@@ -44,7 +44,7 @@ class ClockCheck:
         return {name: asdict(sighting) for name, sighting in self._sightings.items()}
 
     def observe(self, delivery: Delivery, now_s: float) -> None:
-        if len(delivery.stats.files) != 1 or (record_s := _latest_s(delivery)) is None:
+        if len(delivery.stats.files) != 1 or (record_s := latest_s(delivery)) is None:
             return
         (name,), lag_s = delivery.stats.files, now_s - record_s
         behind_s = int((lag_s + _CLOCK_ERROR_S) // _ZONE_STEP_S) * _ZONE_STEP_S
@@ -72,7 +72,7 @@ class ClockCheck:
         return [message for message, seen_s in list(self._problems.values()) if seen_s > since_s]
 
 
-def _latest_s(delivery: Delivery) -> float | None:
+def latest_s(delivery: Delivery) -> float | None:
     """A median, so that one record with a wrong time does not move it."""
     if not delivery.parts:
         return None
