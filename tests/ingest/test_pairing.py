@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from flowwarden.tables import spill
+from flowwarden.ingest import pairing, periods
+from flowwarden.tables import row_buffer
 from tests.support import traffic
 from tests.support.renderers import AWS_FIELDS, aws, aws_lines, aws_records, lines, zeek
 from tests.support.tables import COMPARED, read
@@ -21,8 +22,9 @@ def test_both_directions_become_the_flow_that_zeek_saw(fields):
 
 
 def test_order_files_copies_and_spilling_change_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(spill, "MEMORY_BUDGET_BYTES", 20_000)
-    monkeypatch.setattr(spill, "PART_BYTES", 10_000)
+    monkeypatch.setattr(row_buffer, "MEMORY_BUDGET_BYTES", 20_000)
+    monkeypatch.setattr(periods, "PART_ROWS", 200)
+    monkeypatch.setattr(pairing, "MAX_KEPT_BYTES", 20_000)
     records = aws_lines([*aws_records(DAY), *aws_records(DAY, "eni-0bb22222"), *aws_records(DAY[:50])])
     random.Random(0).shuffle(records)
     for number in range(5):

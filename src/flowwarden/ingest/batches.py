@@ -77,7 +77,7 @@ def _common_columns(columns: _Columns, addresses: pl.Series) -> dict[str, pl.Ser
         "outcome": _with_nulls(columns.outcome, NO_OUTCOME).cat.to(OUTCOME),
     }
     for name, role in _ROLES.items():
-        named[f"{name}_ip"] = addresses.gather(columns.ends[role])
+        named[f"{name}_ip"] = _gathered(addresses, columns.ends[role])
         named[f"{name}_port"] = _with_nulls(columns.ports[role])
         named[f"{name}_packets"] = _with_nulls(columns.packets[role])
         named[f"{name}_bytes"] = _with_nulls(columns.bytes[role])
@@ -88,20 +88,20 @@ def _optional_columns(
     columns: _Columns, conversations: Conversations, origins: OriginTable, known: Conclusions
 ) -> dict[str, pl.Series]:
     ends = conversations.ends.ravel()
-    named = {resource.name: resource.gather(columns.origin) for resource in origins.resources}
+    named = {resource.name: _gathered(resource, columns.origin) for resource in origins.resources}
     named["first"] = pl.Series(columns.is_first)
     named["resolution_s"] = pl.Series(resolutions_s(conversations, *known.windows).repeat(2).take(columns.ends[_SRC]))
-    scopes = origins.scopes.gather(np.where(ends["is_private"], ends["scope"], NO_SCOPE))
+    scopes = np.where(ends["is_private"], ends["scope"], np.uint32(NO_SCOPE))
     for name, role in _ROLES.items():
         named[f"{name}_local"] = _only_where(columns.is_local[role], True)
         if len(origins.scopes) > 1:
-            named[f"{name}_scope"] = scopes.gather(columns.ends[role])
+            named[f"{name}_scope"] = _gathered(origins.scopes, scopes.take(columns.ends[role]))
         if columns.payload_bytes.size:
             named[f"{name}_payload_bytes"] = _with_nulls(columns.payload_bytes[role])
     if columns.is_unproven.size:
         named["handshake"] = _only_where(columns.is_unproven, False)
     if columns.labels.size:
-        named["label"] = origins.labels.gather(columns.labels)
+        named["label"] = _gathered(origins.labels, columns.labels)
     if len(continued := np.flatnonzero(conversations.rows["began_before"])):
         opened_us = conversations.sides["start_us"][continued].min(axis=1)
         named["opened"] = pl.repeat(None, len(columns.start_us), dtype=pl.Int64, eager=True).scatter(continued, opened_us)
@@ -115,7 +115,12 @@ def _with_nulls(values: Array, unknown: int = UNKNOWN) -> pl.Series:
 
 def _only_where(holds: Array, value: bool) -> pl.Series:
     """Null elsewhere."""
-    return pl.Series([None, value], dtype=pl.Boolean).gather(holds.astype(np.uint32))
+    return pl.select(pl.when(pl.Series(holds)).then(value)).to_series()
+
+
+def _gathered(values: pl.Series, places: Array) -> pl.Series:
+    """`Series.gather` would first widen the places, and takes three times as long."""
+    return values[pl.Series(places)]
 
 
 def _typed(series: pl.Series, dtype: Any) -> pl.Series:

@@ -213,9 +213,7 @@ def _believe(tallies: _Tallies, observer_count: int, into: Conversations, number
         side.packets, side.bytes = tallies.seen[by_packets, end].packets, tallies.seen[by_bytes, end].bytes
         side.payload_bytes = tallies.seen[by_payload, end].payload_bytes
         if share != WHOLE:
-            part = into.shares[share, end]
-            part.packets, part.bytes = tallies.owned[by_packets, end].packets, tallies.owned[by_bytes, end].bytes
-            part.payload_bytes = tallies.owned[by_payload, end].payload_bytes
+            into.shares[share, end] = tallies.owned[by_bytes, end]
         a_believed, b_believed = (by_bytes, b_believed) if end == A else (a_believed, by_bytes)
     for end in (A, B):
         _zero_where_known(into.sides[number, end], into.sides[number, B if end == A else A])

@@ -49,8 +49,13 @@ def host_pairs(ordered: Ordered, scope_hashes: Array) -> HostPairs:
     numbers, firsts = numbered(words)
     ends, halves = np.empty((len(firsts), 2), END), np.empty((2, len(firsts), 2), np.uint64)
     _describe_ends(ordered, firsts, scope_hashes, ends, halves)
-    high, low = halves.reshape(2, -1)
-    return HostPairs(numbers, ends, from_halves(high, low) if high.any() else pl.Series(low).cast(ADDRESS))
+    return HostPairs(numbers, ends, _addresses(*halves.reshape(2, -1)))
+
+
+def _addresses(high: Array, low: Array) -> pl.Series:
+    """Most are IPv4, and have no upper half to work in."""
+    addresses, wide = pl.Series(low).cast(ADDRESS), np.flatnonzero(high)
+    return addresses.scatter(wide, from_halves(high[wide], low[wide])) if len(wide) else addresses
 
 
 @step

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowwarden.ingest.periods import BUCKET_BITS, SECOND_US, bucket_of, periods_of
+from flowwarden.ingest.periods import SECOND_US, periods_of
 from flowwarden.ingest.records import (
     CONTINUES,
     IS_CACHED,
@@ -28,6 +28,8 @@ ENTRY = np.dtype(
 )
 # Its entries are those from `begin` up to `end`. Each end has a scope, though only a private address shows it.
 KEY = np.dtype([("begin", "u4"), ("end", "u4"), ("scopes", "u4", (2,))], align=True)
+# A key's hash begins with that of its hosts. Their flows are much alike, and a processor is quicker when it can foresee.
+_PAIR_BITS, _SERVICE_BITS = np.uint64(22), np.uint64(42)
 
 
 class Ordered(NamedTuple):
@@ -73,8 +75,7 @@ def _list_sightings(records: Records, first: int, stop: int, by_period: bool, si
     for at in range(len(records.rows)):
         row = records.rows[at]
         pair = hash_of_pair(address_of(row, A, records.hosts), address_of(row, B, records.hosts))
-        # With the bucket first, flows come in one order however a period is divided.
-        key = bucket_of(pair) << np.uint64(64 - BUCKET_BITS) | joined(pair, _service(row)) >> np.uint64(BUCKET_BITS)
+        key = pair >> _SERVICE_BITS << _SERVICE_BITS | joined(pair, _service(row)) >> _PAIR_BITS
         word = key >> shift << shift | np.uint64(2 * at)
         home, neighbour = periods_of(row.start_us, by_period)
         if first <= home < stop:

@@ -16,10 +16,10 @@ PERIOD_S, MARGIN_S = 6 * 3600, 3600
 SECOND_US = 10**6
 PERIOD_US, MARGIN_US = PERIOD_S * SECOND_US, MARGIN_S * SECOND_US
 # A pair of hosts is in the bucket that the first bits of its hash name.
-BUCKET_BITS = 8
-_BUCKETS = 2**BUCKET_BITS
+_BUCKET_BITS = 8
+_BUCKETS = 2**_BUCKET_BITS
 # Small enough for the processor's cache, and large enough that a part's fixed costs do not count.
-PART_ROWS = 2**18
+PART_ROWS = 2**17
 
 
 class Part(NamedTuple):
@@ -48,15 +48,10 @@ def periods_of(time_us: int, by_period: bool) -> tuple[int, int]:
 
 
 @step
-def bucket_of(pair_hash: np.uint64) -> np.uint64:
-    return pair_hash >> np.uint64(64 - BUCKET_BITS)
-
-
-@step
 def filing_key(start_us: int, pair_hash: np.uint64, by_period: bool) -> int:
     period, neighbour = periods_of(start_us, by_period)
     stretch = period + neighbour + 1
-    return stretch * _BUCKETS + np.int64(bucket_of(pair_hash))
+    return stretch * _BUCKETS + np.int64(pair_hash >> np.uint64(64 - _BUCKET_BITS))
 
 
 def rounds(counts: Counter[int], wanted: Collection[int] | None) -> Iterator[list[Part]]:

@@ -12,7 +12,7 @@ from flowwarden.ingest.origins import Origins
 from flowwarden.ingest.periods import Part, filing_key
 from flowwarden.ingest.words import GOLDEN_RATIO
 from flowwarden.kernels import Array, Record, kernel, step
-from flowwarden.model.addresses import IPV4_BASE, halves
+from flowwarden.model.addresses import ADDRESS, IPV4_BASE, halves
 from flowwarden.model.hosts import NO_SCOPE, Hosts, mixed
 from flowwarden.tables.row_buffer import RowBuffer
 
@@ -44,6 +44,7 @@ _SIZES = ("packets", "bytes", "payload_bytes")
 _PLAIN_MARKS = {
     "blocked": IS_BLOCKED, "opens": OPENS, "continues": CONTINUES, "cached": IS_CACHED, "sampled": IS_SAMPLED,
 }  # fmt: skip
+_MIN_WIDE_ADDRESS = pl.Series([2**64], dtype=ADDRESS)
 _IPV4_BASE = np.uint64(IPV4_BASE)
 
 
@@ -90,8 +91,9 @@ class RecordStore:
         records = _with_reverse_records(records)
         addresses = _addresses(records)
         rows, keys = np.empty(len(records), ROW), np.empty(len(records), np.int64)
-        if _pack(addresses, self._columns(records, is_earlier), self._by_period, rows, keys):
-            self._number_hosts(rows, addresses)
+        unnumbered = np.empty(len(records), np.int64)
+        if count := _pack(addresses, self._columns(records, is_earlier), self._by_period, rows, keys, unnumbered):
+            self._number_hosts(rows, addresses, unnumbered[:count])
         if "payload_bytes" in records.columns:
             wide = np.empty(len(rows), _ROW_WITH_PAYLOAD)
             wide["row"], wide["payload_bytes"] = rows, _filled(records["payload_bytes"], pl.Int64, UNKNOWN)
@@ -116,8 +118,7 @@ class RecordStore:
             self.origins.numbers(records),
         )
 
-    def _number_hosts(self, rows: Array, addresses: _Addresses) -> None:
-        places = np.flatnonzero(rows["marks"] & IS_NUMBERED)
+    def _number_hosts(self, rows: Array, addresses: _Addresses, places: Array) -> None:
         # Which scope an end has is known only once its records have met.
         scopes = np.full(len(places), NO_SCOPE, np.uint32)
         src = self._hosts.numbers_of(addresses.src_high[places], addresses.src_low[places], scopes)
@@ -165,9 +166,11 @@ def _addresses(records: pl.DataFrame) -> _Addresses:
 
 
 def _halves(addresses: pl.Series) -> tuple[Array, Array]:
-    """Most columns hold IPv4 alone, which has no upper half."""
-    low = addresses.cast(pl.UInt64, strict=False)
-    return halves(addresses) if low.has_nulls() else (np.zeros(len(low), np.uint64), low.to_numpy())
+    """Most addresses are IPv4, and have no upper half to work out."""
+    high, wide = np.zeros(len(addresses), np.uint64), (addresses >= _MIN_WIDE_ADDRESS).arg_true()
+    if len(wide):
+        high[wide.to_numpy()] = halves(addresses[wide])[0]
+    return high, addresses.cast(pl.UInt64, wrap_numerical=True).to_numpy()
 
 
 def _filled(column: pl.Series, dtype: type[pl.DataType], filler: int = 0) -> Array:
@@ -247,9 +250,9 @@ def _hash_pairs(ends: _Addresses, hashes: Array) -> None:
 
 
 @kernel
-def _pack(ends: _Addresses, columns: _Columns, by_period: bool, rows: Array, keys: Array) -> int:
-    """Returns how many rows still need their hosts' numbers."""
-    unnumbered = 0
+def _pack(ends: _Addresses, columns: _Columns, by_period: bool, rows: Array, keys: Array, unnumbered: Array) -> int:
+    """Lists the rows that still need their hosts' numbers, and returns how many those are."""
+    count = 0
     for at in range(len(rows)):
         src, dst = (ends.src_high[at], ends.src_low[at]), (ends.dst_high[at], ends.dst_low[at])
         src_port, dst_port, marks = columns.src_port[at], columns.dst_port[at], np.int64(columns.marks[at])
@@ -259,7 +262,8 @@ def _pack(ends: _Addresses, columns: _Columns, by_period: bool, rows: Array, key
         else:
             is_from_b = src > dst
             marks |= IS_NUMBERED
-            unnumbered += 1
+            unnumbered[count] = at
+            count += 1
         if src == dst:
             is_from_b = not lacking_ports and src_port > dst_port
         if lacking_ports in (LACKS_A_PORT, LACKS_B_PORT) and is_from_b:
@@ -272,4 +276,4 @@ def _pack(ends: _Addresses, columns: _Columns, by_period: bool, rows: Array, key
         row.packets, row.bytes = columns.packets[at], columns.bytes[at]
         row.protocol, row.flags, row.origin = columns.protocol[at], columns.flags[at], columns.origin[at]
         keys[at] = filing_key(row.start_us, hash_of_pair(src, dst), by_period)
-    return unnumbered
+    return count
