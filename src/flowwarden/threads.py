@@ -5,12 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-# `worked_ahead` or `in_turn`.
-Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[tuple[Any, Callable[[], Any]]]]
 _MAX_WORKERS = 4
 
 

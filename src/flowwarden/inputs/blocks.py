@@ -8,28 +8,29 @@ from flowwarden.errors import UnreadableError
 from flowwarden.inputs.format import LINE
 from flowwarden.inputs.sources import Stream
 
-BLOCK_BYTES = 2**24
-# For text that a kernel reads: several such blocks are under way at once, and should fit the processor's cache.
-SMALL_BLOCK_BYTES = 2**23
+# Several blocks are under way at once. Smaller ones would save memory, but each costs some milliseconds.
+BLOCK_BYTES = 2**23
 MAX_LINE_BYTES = 2**20
 # Each line costs some hundred bytes once it is a row, however short it is.
 MAX_BLOCK_LINES = 2**19
-_SAMPLE_STEP_BYTES = 61
+_SAMPLE_STEP_BYTES = 509
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
-def line_blocks(stream: Stream, small: bool = False) -> Iterator[bytes]:
+def line_blocks(stream: Stream) -> Iterator[bytes]:
     """Each block ends with a line end. A line over the limit is left empty, and reported after the last block."""
     is_in_long_line = has_long_line = False
     rest = stream.take(len(BYTE_ORDER_MARK)).removeprefix(BYTE_ORDER_MARK)
-    while data := stream.take(min(SMALL_BLOCK_BYTES, BLOCK_BYTES) if small else BLOCK_BYTES):
+    while parts := stream.take_parts(stream.to_line_end(BLOCK_BYTES)):
         if is_in_long_line:
+            data = b"".join(parts)
             if (line_end := data.find(b"\n")) < 0:
                 continue
-            data = data[line_end:]
-        if cut := data.rfind(b"\n") + 1:
-            yield from _with_few_lines(b"".join([rest, memoryview(data)[:cut]]))
-        rest = data[cut:] if cut else rest + data
+            parts = [data[line_end:]]
+        block, rest = _whole_lines([rest, *parts] if rest else parts)
+        del parts
+        if block:
+            yield from _with_few_lines(block)
         if is_in_long_line := len(rest) > MAX_LINE_BYTES:
             rest, has_long_line = b"", True
     # After a failure, the last line may look whole and not be.
@@ -39,9 +40,20 @@ def line_blocks(stream: Stream, small: bool = False) -> Iterator[bytes]:
         raise UnreadableError("has a line longer than 1 MiB, which is the limit; the other lines were read")
 
 
+def _whole_lines(parts: list[bytes]) -> tuple[bytes, bytes]:
+    """The parts up to their last line end, copied once at most, and the rest."""
+    for last in reversed(range(len(parts))):
+        if cut := parts[last].rfind(b"\n") + 1:
+            return b"".join([*parts[:last], parts[last][:cut]]), b"".join([parts[last][cut:], *parts[last + 1 :]])
+    return b"", b"".join(parts)
+
+
 def _with_few_lines(block: bytes) -> Iterator[bytes]:
     # Counting every line end would slow the usual block.
-    if block[::_SAMPLE_STEP_BYTES].count(b"\n") * _SAMPLE_STEP_BYTES <= MAX_BLOCK_LINES:
+    if (
+        len(block) <= MAX_BLOCK_LINES
+        or block[::_SAMPLE_STEP_BYTES].count(b"\n") * _SAMPLE_STEP_BYTES <= MAX_BLOCK_LINES
+    ):
         yield block
         return
     start = 0

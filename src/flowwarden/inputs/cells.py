@@ -4,7 +4,18 @@ from datetime import tzinfo
 
 import polars as pl
 
-from flowwarden.inputs.format import DTYPES, FEW_ROWS, NUMERIC_CELLS, SYMBOL_CELLS, Cell, Rows, by_symbol, nulls
+from flowwarden.inputs.format import (
+    DTYPES,
+    FEW_ROWS,
+    NUMERIC_CELLS,
+    SYMBOL_CELLS,
+    Cell,
+    Rows,
+    by_symbol,
+    distinct_values,
+    nulls,
+)
+from flowwarden.inputs.scanning.strings import as_addresses
 from flowwarden.inputs.times import from_epoch, is_rounded, is_unset, parse_times
 from flowwarden.inputs.zones import from_zone
 from flowwarden.model.addresses import AddressBook
@@ -46,11 +57,15 @@ def typed_fields(rows: Rows, date_order: str | None, zone: tzinfo | None, addres
             continue
         raw = frame[name]
         if kinds[raw.name] == Cell.ADDRESS and not raw.dtype.is_nested():
-            typed = addresses.parse(raw)
-            raw = without_missing(raw) if typed.null_count() > raw.null_count() else raw
+            typed = as_addresses(raw, addresses)
+            if typed.null_count() > raw.null_count():
+                if not without_missing(raw.filter(typed.is_null())).count():
+                    columns.append(typed)
+                    continue
+                raw = without_missing(raw)
         else:
             is_symbol = raw.dtype == pl.String and kinds[raw.name] in SYMBOL_CELLS
-            raw = raw if rows.is_scanned else without_missing(raw.cast(pl.Categorical) if is_symbol else raw)
+            raw = raw if rows.is_scanned else without_missing(_as_symbols(raw) if is_symbol else raw)
             typed = _parse(raw, kinds[raw.name], decimal_comma, date_order).alias(raw.name)
         if kinds[raw.name] == Cell.TIME:
             typed = from_zone(typed, raw, zone)
@@ -76,9 +91,16 @@ def typed_fields(rows: Rows, date_order: str | None, zone: tzinfo | None, addres
     return typed_frame.with_columns(pl.coalesce(PROBLEM, *problems)) if problems else typed_frame
 
 
+def _as_symbols(texts: pl.Series) -> pl.Series:
+    """Many columns hold one value throughout, and comparing is quicker than hashing."""
+    if len(texts) > FEW_ROWS and not texts.has_nulls() and texts[0] == texts[-1] and (texts == texts[:1]).all():
+        return texts[:1].cast(pl.Categorical).new_from_index(0, len(texts))
+    return texts.cast(pl.Categorical)
+
+
 def without_missing(raw: pl.Series) -> pl.Series:
     if isinstance(raw.dtype, pl.Categorical):
-        distinct = (raw if len(raw) <= FEW_ROWS else raw.unique()).to_list()
+        distinct = (raw if len(raw) <= FEW_ROWS else distinct_values(raw)).to_list()
         if not any(symbol in _MISSING or symbol != symbol.strip() for symbol in distinct if symbol is not None):
             return raw
     elif raw.dtype.is_float():

@@ -9,7 +9,18 @@ import polars as pl
 
 from flowwarden.errors import FlowwardenError
 from flowwarden.inputs.cells import typed_fields
-from flowwarden.inputs.format import FILE, LACKS, LINE, REPAIR, SKIP, ReadOptions, Rows, by_symbol, first_known
+from flowwarden.inputs.format import (
+    FILE,
+    LACKS,
+    LINE,
+    REPAIR,
+    SKIP,
+    ReadOptions,
+    Rows,
+    by_symbol,
+    distinct_values,
+    first_known,
+)
 from flowwarden.inputs.interim import INTERIM, InterimReports
 from flowwarden.inputs.times import counts_from_zero, impossible_times
 from flowwarden.inputs.zones import lacks_zone, machine_zone_name, parse_zone
@@ -43,20 +54,24 @@ class Conversion:
         typed = typed_fields(rows, self._date_order, zone, self._addresses)
         frame = rows.format.convert(typed.drop(FILE, LINE, PROBLEM), rows.meter)
         frame = self._with_facts_from_paths(frame, typed[FILE], rows.format.in_path)
-        return _with_problems(frame, typed, rows)
+        return _with_problems(frame, typed, rows).rechunk()
 
     def account(self, converted: pl.DataFrame, rows: Rows) -> pl.DataFrame:
         """The flows, or one-way records, among what `convert` made of `rows`. Call it in the order of the input."""
         frame = self._without_refused_files(converted)
         self._count(frame, rows)
+        keeps_rows = self._keep_bad_rows and not rows.format.one_way
         if SKIP in frame.columns and frame[SKIP].null_count() < len(frame):
             self._stats.skipped.update(dict(frame[SKIP].drop_nulls().value_counts().iter_rows()))
-            frame = frame.with_columns(pl.coalesce(PROBLEM, pl.col(SKIP).cast(pl.String)))
+            if keeps_rows:
+                frame = frame.with_columns(pl.coalesce(PROBLEM, pl.col(SKIP).cast(pl.String)))
+            else:
+                frame = frame.filter(frame[SKIP].is_null())
         if rows.format.has_interim_reports:
             frame = self._with_reports_set_aside(frame)
         if frame[PROBLEM].null_count() == len(frame):
             frame = frame.drop(PROBLEM)
-        elif self._keep_bad_rows and not rows.format.one_way:
+        elif keeps_rows:
             place = pl.lit(pl.Series(self._names)).gather(pl.col(FILE))
             frame = frame.with_columns(pl.format("{}, line {}: {}", place, LINE, PROBLEM).alias(PROBLEM))
         else:
@@ -87,7 +102,7 @@ class Conversion:
 
     def _without_refused_files(self, frame: pl.DataFrame) -> pl.DataFrame:
         """A file is judged on its first block: if all of that is bad, we have misunderstood it."""
-        files = frame[FILE].unique().to_list()
+        files = distinct_values(frame[FILE]).to_list()
         if frame[PROBLEM].null_count() < len(frame):
             shares = frame.group_by(FILE, maintain_order=True).agg(
                 _is_bad.sum().alias("bad"), pl.len(), pl.col(LINE, PROBLEM).filter(_is_bad).first()

@@ -38,7 +38,8 @@ def split_cells(line: str, separator: str) -> list[str]:
 
 def head_lines(head: bytes) -> list[str]:
     text = head.removeprefix(BYTE_ORDER_MARK).decode(errors="replace")
-    return [line.rstrip("\r") for line in text.split("\n", _MAX_HEAD_LINES)[:_MAX_HEAD_LINES]]
+    lines = text.split("\n", _MAX_HEAD_LINES)[:_MAX_HEAD_LINES]
+    return [line.rstrip("\r") for line in lines] if "\r" in text else lines
 
 
 def find_layout(lines: list[str], formats: tuple[Format, ...]) -> Layout | None:

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from flowwarden.inputs.blocks import MAX_BLOCK_LINES, SMALL_BLOCK_BYTES, line_blocks, numbered_lines
+from flowwarden.inputs.blocks import MAX_BLOCK_LINES, line_blocks, numbered_lines
 from flowwarden.inputs.delimited import Layout, as_first_row, as_header
 from flowwarden.inputs.format import FILE, LINE, Format, Rows, nulls
 from flowwarden.inputs.scanning.table import Scanned
-from flowwarden.inputs.sources import HEAD_BYTES, Stream
-from flowwarden.inputs.tidy import fields_to_scan, read_csv, read_tidy, scan_tidy
+from flowwarden.inputs.sources import Stream
+from flowwarden.inputs.tidy import read_csv, read_tidy, scan_tidy
 from flowwarden.model.flow import PROBLEM
 from flowwarden.model.ingest_stats import OTHER_ZEEK_LOGS, IngestStats
-from flowwarden.threads import Spread, in_turn, worked_ahead
+from flowwarden.threads import worked_ahead
 
 _MAX_LAYOUTS_IN_A_BLOCK = 8
 # Zeek names a log above its header, and in JSON gives each record that name as this field.
@@ -50,20 +50,20 @@ class DelimitedReader:
         self._has_changed_layout = False
 
     def read(self, stream: Stream) -> Iterator[Rows]:
-        return self._read_bodies(self._bodies(line_blocks(stream)), in_turn)
+        return self._read_bodies(self._bodies(line_blocks(stream)))
 
     def read_or_put_off(self, stream: Stream) -> Iterator["Rows | SmallFile"]:
-        """A small file is left unparsed, for `read_together`."""
-        is_quick = len(stream.head) == HEAD_BYTES and bool(fields_to_scan(stream.head, self._layout))
-        blocks = line_blocks(stream, small=is_quick)
+        """A file of one block is left unparsed, for `read_together`."""
+        blocks = line_blocks(stream)
         if (first := next(blocks, None)) is None:
             return
-        is_small = stream.has_ended and stream.bytes_read == len(first) < SMALL_BLOCK_BYTES
-        bodies = self._bodies(chain([first], blocks))
+        is_small = stream.has_ended and stream.bytes_read == len(first)
+        bodies = self._bodies(chain(iter([first]), blocks))
+        del first  # or it would be kept to the end of the file
         if is_small:
             yield from (SmallFile(body.layout, body.text, self._next_line) for body in bodies if body.text)
         else:
-            yield from self._read_bodies(bodies, worked_ahead if is_quick else in_turn)
+            yield from self._read_bodies(bodies)
 
     def read_body(self, text: bytes, scanned: Scanned | None) -> Iterable[Rows]:
         if not self._is_in_other_log:
@@ -81,8 +81,8 @@ class DelimitedReader:
         self._next_line += len(frame)
         return self._rows(frame, self._layout)
 
-    def _read_bodies(self, bodies: Iterator[_Body], spread: Spread) -> Iterator[Rows]:
-        for body, scanned in spread(lambda body: scan_tidy([body.text], body.layout), bodies):
+    def _read_bodies(self, bodies: Iterator[_Body]) -> Iterator[Rows]:
+        for body, scanned in worked_ahead(lambda body: scan_tidy([body.text], body.layout), bodies):
             if body.text:
                 yield from self.read_body(body.text, scanned() if body.layout == self._layout else None)
             if body.is_closed:

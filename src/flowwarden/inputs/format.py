@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -175,6 +175,11 @@ class Rows:
     # Whether a kernel read the cells: then counts are not negative, and symbols are stripped and null if missing.
     is_scanned: bool = False
 
+    @property
+    def has_numbers_as_text(self) -> bool:
+        kinds = self.format.fields
+        return any(kinds.get(name) in NUMERIC_CELLS and dtype == pl.String for name, dtype in self.frame.schema.items())
+
     def in_file(self, file: int, lines_left_out: int = 0) -> "Rows":
         frame = self.frame.hstack([pl.Series(FILE, [file], pl.UInt32).new_from_index(0, len(self.frame))])
         return replace(self, frame=frame.with_columns(pl.col(LINE) + lines_left_out) if lines_left_out else frame)
@@ -189,12 +194,7 @@ def recognise(header: Sequence[str], formats: Sequence[Format]) -> Format | None
 
 
 def nulls(dtype: pl.DataType, count: int) -> pl.Series:
-    return _one_null(dtype).new_from_index(0, count)
-
-
-@cache
-def _one_null(dtype: pl.DataType) -> pl.Series:
-    return pl.Series("", [None], dtype)
+    return pl.Series("", [None], dtype).new_from_index(0, count)
 
 
 def column_or_nulls(frame: pl.DataFrame, fields: Mapping[str, Cell]) -> Callable[[str], pl.Series]:
@@ -220,14 +220,22 @@ def first_known(*columns: pl.Series) -> pl.Series:
     return known[0] if len(known) == 1 or not known[0].has_nulls() else pl.select(pl.coalesce(known)).to_series()
 
 
+def distinct_values(column: pl.Series) -> pl.Series:
+    """Without null. Where there is only one, as there often is, its bounds show that sooner than a search."""
+    codes = column.to_physical()
+    if codes.dtype.is_integer() and not codes.has_nulls() and codes.min() == codes.max():
+        return column[:1]
+    distinct = column.unique()
+    return distinct.drop_nulls() if distinct.has_nulls() else distinct
+
+
 def by_symbol(symbols: pl.Series, meaning: Callable[[Any], object], dtype: pl.DataType) -> pl.Series:
     """Work out the meaning of each distinct symbol once."""
     if len(symbols) <= FEW_ROWS:
         return pl.Series(
             symbols.name, [None if symbol is None else meaning(symbol) for symbol in symbols.to_list()], dtype
         )
-    distinct = symbols.unique()
-    distinct = distinct.drop_nulls() if distinct.has_nulls() else distinct
+    distinct = distinct_values(symbols)
     if distinct.is_empty():
         return nulls(dtype, len(symbols)).alias(symbols.name)
     meanings = pl.Series(symbols.name, [meaning(symbol) for symbol in distinct.to_list()], dtype)

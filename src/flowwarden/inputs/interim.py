@@ -8,7 +8,8 @@ from flowwarden.tables.keys import hash_of
 INTERIM = "_interim"
 # Only connections this long are remembered. A shorter one gets its final record before anyone would miss it.
 _SHORTEST_US = 60 * 10**6
-_CONNECTION = hash_of(["start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol"]).alias("connection")
+_IDENTITY = ["start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol"]
+_CONNECTION = hash_of(_IDENTITY).alias("connection")
 
 
 class InterimReports:
@@ -23,7 +24,7 @@ class InterimReports:
         self._latest = every.sort("end").unique("connection", keep="last", maintain_order=True)
 
     def add_final(self, flows: pl.DataFrame) -> None:
-        if len(long := _long(flows)):
+        if len(long := _long(flows.select("end", *_IDENTITY))):
             self._ended.append(long.select(_CONNECTION).to_series())
 
     def still_open(self) -> pl.DataFrame:

@@ -28,6 +28,8 @@ def is_json_lines(head: bytes) -> bool:
 
 def _has_object_lines(head: bytes) -> bool:
     """A damaged or foreign first line must not hide the records below it."""
+    if b"{" not in head:
+        return False
     lines = [line for line in head.removeprefix(BYTE_ORDER_MARK).split(b"\n", 12)[:12] if line.strip()]
     objects = sum(line.lstrip().startswith(b"{") and isinstance(parse_record(line), dict) for line in lines)
     return (objects > 0 and objects >= len(lines) // 2) or _has_torn_object_lines(head)

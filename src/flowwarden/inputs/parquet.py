@@ -1,6 +1,7 @@
 """Parquet to rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import IO
 
 import polars as pl
@@ -10,7 +11,8 @@ from flowwarden.inputs.format import LINE, Format, Rows, recognise
 from flowwarden.inputs.json_records import Path, at_path
 from flowwarden.model.flow import PROBLEM
 
-_ROWS_AT_ONCE = 2**19
+# Each slice decodes again the row group in which the last one ended, so slices are large. Their parts are not.
+_ROWS_AT_ONCE, _ROWS_IN_A_PART = 2**19, 2**17
 
 
 def read_parquet(
@@ -57,6 +59,12 @@ def _slices(table: pl.LazyFrame, known: Format, meter: str, rows: range) -> Iter
             frame = table.slice(offset, min(_ROWS_AT_ONCE, rows.stop - offset)).collect()
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
             raise UnreadableError(f"damaged after row {offset:,}: {str(error).splitlines()[0]}") from error
-        yield _numbered(frame, offset, known, meter)
-        if len(frame) < _ROWS_AT_ONCE:
+        row_count = len(frame)
+        yield from _in_parts(_numbered(frame, offset, known, meter))
+        if row_count < _ROWS_AT_ONCE:
             return
+
+
+def _in_parts(rows: Rows) -> Iterator[Rows]:
+    frames = [rows.frame] if rows.has_numbers_as_text else rows.frame.iter_slices(_ROWS_IN_A_PART)
+    return (replace(rows, frame=frame) for frame in frames)

@@ -41,7 +41,7 @@ def is_capture(head: bytes) -> bool:
 
 def seekable(file: IO[bytes], stream: Stream) -> IO[bytes]:
     """Parquet and zip are read from their end."""
-    if isinstance(file, io.BufferedReader) and file.seekable() and stream.readinto_directly:
+    if stream.plain_file:
         file.seek(0)
         return file
     data = stream.take(MAX_BUFFERED_BYTES + 1)

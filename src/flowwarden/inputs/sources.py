@@ -61,6 +61,8 @@ class Stream(io.RawIOBase):
         self._ahead = b""
         self.bytes_read, self.has_ended = 0, False
         self.readinto_directly: Callable[[Any], int] | None = None
+        # Where the bytes come from as they are, if it can be read at any place.
+        self.plain_file: IO[bytes] | None = None
         self.head = self._ahead = self.take(HEAD_BYTES)
 
     @property
@@ -85,16 +87,30 @@ class Stream(io.RawIOBase):
 
     def take(self, size: int) -> bytes:
         """`size` bytes, or fewer at the end."""
+        return b"".join(self.take_parts(size))
+
+    def take_parts(self, size: int) -> list[bytes]:
         parts = []
         while size and (data := self._next(size)):
             parts.append(data)
             size -= len(data)
         self.has_ended = size > 0
-        return b"".join(parts)
+        return parts
+
+    def to_line_end(self, size: int) -> int:
+        """`size`, or as much more as it takes to end with a line, where looking ahead costs little."""
+        if not self.plain_file or size <= len(self._ahead):
+            return size
+        place = self.plain_file.tell()
+        self.plain_file.seek(size - len(self._ahead), os.SEEK_CUR)
+        with suppress(OSError):  # taking the bytes will say what is wrong
+            size += len(self.plain_file.readline(HEAD_BYTES))
+        self.plain_file.seek(place)
+        return size
 
     def skip(self, size: int, file: IO[bytes]) -> None:
         """Pass over the first `size` bytes. `file` is the one that this stream was opened on."""
-        if self.readinto_directly and file.seekable():
+        if self.plain_file:
             self._ahead = b""
             file.seek(size)
             return
@@ -187,6 +203,7 @@ def opened(source: Source) -> Iterator[tuple[IO[bytes], Stream]]:
         stored = Stream(file.read)
         if isinstance(file, io.BufferedReader):
             stored.readinto_directly = file.readinto1
+            stored.plain_file = file if file.seekable() else None
         yield file, decompressed(stored)
 
 
@@ -296,7 +313,9 @@ def walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
         return
     visited.add(folder.resolve())
     try:
-        entries = sorted(entry for entry in folder.iterdir() if not is_hidden(entry.name))
+        entries = sorted(
+            (entry for entry in folder.iterdir() if not is_hidden(entry.name)), key=lambda entry: entry.name
+        )
     except OSError:
         yield folder  # opening it fails too, and that is reported
         return

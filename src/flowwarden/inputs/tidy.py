@@ -18,12 +18,12 @@ _NARROW_TYPES: Mapping[Cell, type[np.integer]] = {Cell.PORT: np.uint16, Cell.PRO
 
 def scan_tidy(texts: Sequence[bytes], layout: Layout) -> Scanned | None:
     """By the kernel."""
-    if sum(map(len, texts)) < MIN_SCANNED_BYTES or not (fields := fields_to_scan(max(texts, key=len), layout)):
+    if sum(map(len, texts)) < MIN_SCANNED_BYTES or not (fields := _fields_to_scan(max(texts, key=len), layout)):
         return None
     return scan(texts, Dialect(ord(layout.separator), ord(layout.comment_mark), len(layout.header)), fields)
 
 
-def fields_to_scan(text: bytes, layout: Layout) -> list[Field]:
+def _fields_to_scan(text: bytes, layout: Layout) -> list[Field]:
     """None but for logs as machines write them: addresses, numbers and symbols, with no quotes."""
     # Odd lines tend to be at the ends.
     line = _line_at(text, text.rfind(b"\n", 0, len(text) // 2) + 1)
@@ -34,7 +34,7 @@ def fields_to_scan(text: bytes, layout: Layout) -> list[Field]:
         kind = layout.format.fields[name]
         if (spelling := _spelling(kind, dtypes[at])) is None:
             return []
-        fields.append(Field(name, at, spelling, _NARROW_TYPES.get(kind, np.int64)))
+        fields.append(Field(name, at, spelling, _NARROW_TYPES.get(kind)))
     # A table of numbers alone, Polars reads as quickly.
     return fields if any(field.spelling == Spelling.ADDRESS for field in fields) else []
 
@@ -69,7 +69,7 @@ def read_tidy(block: bytes, layout: Layout) -> pl.DataFrame | None:
 
 
 def _line_at(text: bytes, start: int) -> str:
-    return text[start : text.find(b"\n", start)].decode(errors="replace").rstrip("\r")
+    return text[start : text.index(b"\n", start)].decode(errors="replace").rstrip("\r")
 
 
 def _guess_dtypes(line: str, layout: Layout) -> dict[int, pl.DataType] | None:

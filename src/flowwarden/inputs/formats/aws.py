@@ -106,7 +106,7 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
     elif "flow-direction" in present:
         egress = equals("flow-direction", {"EGRESS": True, "INGRESS": False}, pl.Boolean())
         interface, packet = (
-            pl.select(pl.when(egress).then(field(source)).when(~egress).then(field(target))).to_series()
+            _our_side(egress, field(source), field(target))
             for source, target in [("srcaddr", "dstaddr"), ("pkt-srcaddr", "pkt-dstaddr")]
         )
         known["own_ip"] = _own_address(interface, packet)
@@ -123,6 +123,11 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         bytes=field("bytes"),
         **known,
     )
+
+
+def _our_side(egress: pl.Series, source: pl.Series, target: pl.Series) -> pl.Series:
+    side = source.zip_with(egress, target)
+    return side.set(egress.is_null(), None) if egress.has_nulls() else side
 
 
 def _own_address(interface: pl.Series, packet: pl.Series) -> pl.Series | pl.Expr:

@@ -7,25 +7,27 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
-from numpy import float64, int64, uint8, uint64
+from numpy import int64, uint8, uint64
 
-from flowwarden.inputs.scanning.symbols import Symbols, read_symbol
-from flowwarden.inputs.scanning.values import (
+from flowwarden.inputs.scanning.addresses import read_addresses
+from flowwarden.inputs.scanning.numbers import read_decimals, read_integers
+from flowwarden.inputs.scanning.symbols import Symbols, read_symbols
+from flowwarden.inputs.scanning.words import (
+    MARGIN_BYTES,
     WORD_BYTES,
+    Cells,
     byte_at,
     lowest_bit,
-    read_address,
-    read_decimal,
-    read_integer,
+    room_for_cells,
     word_at,
 )
-from flowwarden.kernels import Array, kernel, step
+from flowwarden.kernels import Array, Record, kernel, step
 
 TILE_BYTES = 2**14
 _LINE_END, _RETURN, _SPACE, _DASH, _QUOTE = b'\n\r -"'
 _LAST_ASCII = 127
-# What became of a cell. An odd one is for a more careful reader.
-READ, UNSET, ODD = range(3)
+# What became of a cell. An odd one is for a more careful reader. The first two are also false and true.
+ODD, READ, UNSET = range(3)
 _MISSHAPEN = -1
 # As many bytes as a word has bits. Multiplied by this, the lowest bits of a word's bytes meet in its top byte.
 _GROUP_BYTES, _BYTES_TO_BITS = 64, uint64(0x0102040810204080)
@@ -57,14 +59,8 @@ class Columns(NamedTuple):
     offsets: Array
 
 
-class _Column(NamedTuple):
-    values: Array
-    uppers: Array
-    states: Array
-
-
 class Tile(NamedTuple):
-    # A copy of some text, with room to read past its end.
+    # A copy of some text, between margins.
     text: Array
     # For each byte, whether a cell may end there: at a separator, a line end, or anything that needs care.
     is_stop: Array
@@ -72,11 +68,15 @@ class Tile(NamedTuple):
     stops: Array
     # For each line, which of those is just before it, or `_MISSHAPEN`.
     first_stops: Array
+    cells: Cells
 
 
 def empty_tile() -> Tile:
-    size = TILE_BYTES + _GROUP_BYTES
-    return Tile(np.zeros(size, np.uint8), np.zeros(size, np.uint8), np.empty(size, np.int32), np.empty(size, np.int32))
+    size = MARGIN_BYTES + TILE_BYTES + _GROUP_BYTES
+    text = np.zeros(size, np.uint8)
+    return Tile(
+        text, np.zeros(size, np.uint8), np.empty(size, np.int32), np.empty(size, np.int32), room_for_cells(text, size)
+    )
 
 
 @kernel
@@ -100,41 +100,31 @@ def scan_lines(
         if line_count == 0:
             break
         for number in range(len(fields)):
-            field = fields[number]
-            states, first_stops = columns.states[number, row:], tile.first_stops[:line_count]
-            column = _Column(columns.values[field.column, row:], columns.values[field.upper_column, row:], states)
-            # With its spelling as a constant, each call compiles to a loop of its own.
-            if field.spelling == Spelling.INTEGER:
-                _read_column(tile, first_stops, field.position, Spelling.INTEGER, symbols, column)
-            elif field.spelling == Spelling.DECIMAL:
-                _read_column(tile, first_stops, field.position, Spelling.DECIMAL, symbols, column)
-            elif field.spelling == Spelling.ADDRESS:
-                _read_column(tile, first_stops, field.position, Spelling.ADDRESS, symbols, column)
-            else:
-                _read_column(tile, first_stops, field.position, Spelling.SYMBOL, symbols, column)
+            _read_column(tile, line_count, fields[number], symbols, columns.values, row, columns.states[number, row:])
         start, row = start + size, row + line_count
     return start
 
 
 @step
 def _find_stops(text: Array, separator: int, tile: Tile) -> int:
+    copy = tile.text[MARGIN_BYTES:]
     for at in range(len(text)):
-        byte = tile.text[uint64(at)] = text[uint64(at)]
+        byte = copy[uint64(at)] = text[uint64(at)]
         tile.is_stop[uint64(at)] = (byte == uint8(separator)) | (byte < uint8(_SPACE)) | (byte == uint8(_QUOTE))
     if separator == _SPACE:
         # Of several spaces only the last separates. The others pad the cell before them.
         for at in range(len(text)):
-            is_padding = (tile.text[uint64(at)] == uint8(_SPACE)) & (tile.text[uint64(at + 1)] <= uint8(_SPACE))
+            is_padding = (copy[uint64(at)] == uint8(_SPACE)) & (copy[uint64(at + 1)] <= uint8(_SPACE))
             tile.is_stop[uint64(at)] = (tile.is_stop[uint64(at)] != 0) & (not is_padding)
     for at in range(len(text), len(text) + _GROUP_BYTES):
         tile.is_stop[uint64(at)] = False
-    tile.stops[0], count = -1, 1
+    tile.stops[0], count = MARGIN_BYTES - 1, 1
     for group in range(0, len(text), _GROUP_BYTES):
         bits = uint64(0)
         for at in range(0, _GROUP_BYTES, WORD_BYTES):
             bits |= (word_at(tile.is_stop, group + at) * _BYTES_TO_BITS) >> uint64(56) << uint64(at)
         while bits:
-            tile.stops[uint64(count)] = group + lowest_bit(bits)
+            tile.stops[uint64(count)] = MARGIN_BYTES + group + lowest_bit(bits)
             bits, count = bits & (bits - uint64(1)), count + 1
     return count
 
@@ -151,44 +141,44 @@ def _find_lines(tile: Tile, stop_count: int, dialect: Dialect, offset: int, offs
         while last < stop_count and byte_at(text, stops[uint64(last)]) != _LINE_END:
             last += 1
         if last >= stop_count:
-            return line, start
+            return line, start - MARGIN_BYTES
         ending_bytes = stops[uint64(last)] - stops[cells_end]
         ends_well = ending_bytes == 0 or (ending_bytes == 1 and byte_at(text, stops[cells_end]) == _RETURN)
         # Not so a comment, an empty row, or a byte order mark.
         opening = byte_at(text, start)
         opens_well = opening != dialect.comment_mark and opening != dialect.separator and opening <= _LAST_ASCII
         is_row = int64(cells_end) - first == dialect.width and opens_well and ends_well
-        tile.first_stops[uint64(line)], offsets[uint64(line)] = first if is_row else _MISSHAPEN, offset + start
+        tile.first_stops[uint64(line)], offsets[uint64(line)] = (
+            first if is_row else _MISSHAPEN,
+            offset + start - MARGIN_BYTES,
+        )
         first, line = last, line + 1
 
 
 @step
 def _read_column(
-    tile: Tile, first_stops: Array, position: int, spelling: Spelling, symbols: Symbols, column: _Column
+    tile: Tile, count: int, field: Record, symbols: Symbols, values: Array, row: int, states: Array
 ) -> None:
-    for line in range(len(first_stops)):
-        first, state, upper, value = first_stops[uint64(line)], ODD, uint64(0), uint64(0)
+    cells, position, column = tile.cells, field.position, values[field.column, row:]
+    for line in range(count):
+        # The cells of a misshapen line end before they start, which no reader takes.
+        first, start, end = tile.first_stops[uint64(line)], MARGIN_BYTES + 1, MARGIN_BYTES
         if first != _MISSHAPEN:
             start, end = tile.stops[uint64(first + position)] + 1, int64(tile.stops[uint64(first + position + 1)])
-            if start == end or (byte_at(tile.text, start) == _DASH and start + 1 == end):
-                state = UNSET
-            else:
-                is_sure, upper, value = _read_cell(tile.text, start, end, spelling, symbols)
-                state = READ if is_sure else ODD
-        column.states[uint64(line)], column.values[uint64(line)] = state, value
-        if spelling == Spelling.ADDRESS:
-            column.uppers[uint64(line)] = upper
-
-
-@step
-def _read_cell(text: Array, start: int, end: int, spelling: Spelling, symbols: Symbols) -> tuple[bool, uint64, uint64]:
-    if spelling == Spelling.ADDRESS:
-        return read_address(text, start, end)
-    if spelling == Spelling.DECIMAL:
-        is_sure, decimal = read_decimal(text, start, end)
-        return is_sure, uint64(0), float64(decimal).view(uint64)
-    if spelling == Spelling.INTEGER:
-        is_sure, number = read_integer(text, start, end)
+        cells.starts[uint64(line)], cells.ends[uint64(line)] = start, end
+    if field.spelling == Spelling.INTEGER:
+        read_integers(cells, count, column, states)
+    elif field.spelling == Spelling.DECIMAL:
+        read_decimals(cells, count, column, states)
+    elif field.spelling == Spelling.ADDRESS:
+        read_addresses(cells, count, values[field.upper_column, row:], column, states)
     else:
-        is_sure, number = read_symbol(text, start, end, symbols)
-    return is_sure, uint64(0), uint64(number)
+        read_symbols(cells, count, symbols, column, states)
+    is_all_read = True
+    for line in range(count):
+        is_all_read &= states[uint64(line)] == READ
+    for line in range(0 if is_all_read else count):
+        if states[uint64(line)] != READ:
+            start, end = cells.starts[uint64(line)], cells.ends[uint64(line)]
+            is_unset = start == end or (start + 1 == end and byte_at(tile.text, start) == _DASH)
+            states[uint64(line)], column[uint64(line)] = UNSET if is_unset else ODD, 0

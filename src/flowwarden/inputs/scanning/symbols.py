@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy import int64, uint64
 
-from flowwarden.inputs.scanning.values import WORD_BYTES, word_at
+from flowwarden.inputs.scanning.words import WORD_BYTES, Cells, word_at
 from flowwarden.kernels import Array, step
 
 _SLOT_BITS = 17
@@ -38,8 +38,16 @@ def spellings(symbols: Symbols) -> pl.Series:
 
 
 @step
-def read_symbol(text: Array, start: int, end: int, symbols: Symbols) -> tuple[bool, int]:
-    """The code of a cell that is not empty, unless there is no room for it."""
+def read_symbols(cells: Cells, count: int, symbols: Symbols, codes: Array, is_read: Array) -> None:
+    for cell in range(count):
+        start, end = cells.starts[uint64(cell)], cells.ends[uint64(cell)]
+        code = _code_of(cells.text, start, end, symbols) if start < end else 0
+        codes[uint64(cell)], is_read[uint64(cell)] = code, code != 0
+
+
+@step
+def _code_of(text: Array, start: int, end: int, symbols: Symbols) -> int:
+    """0 if there is no room for another."""
     whole_words, rest_bytes = (end - start) >> 3, (end - start) & 7
     kept = (uint64(1) << uint64(8 * rest_bytes)) - uint64(1)
     last = word_at(text, end - rest_bytes) & kept | _LINE_ENDS & ~kept
@@ -51,14 +59,14 @@ def read_symbol(text: Array, start: int, end: int, symbols: Symbols) -> tuple[bo
         code = symbols.slots[slot]
         if code == 0:
             symbols.slots[slot] = _add(text, start, whole_words, last, symbols)
-            return symbols.slots[slot] != 0, int64(symbols.slots[slot])
+            return int64(symbols.slots[slot])
         # A shorter spelling differs at its last word, so nothing past that is looked at.
         first, place = int64(symbols.first_words[code]), 0
         while place < whole_words and symbols.words[uint64(first + place)] == word_at(text, start + WORD_BYTES * place):
             place += 1
         if place == whole_words and symbols.words[uint64(first + place)] == last:
-            return True, int64(code)
-    return False, 0
+            return int64(code)
+    return 0
 
 
 @step

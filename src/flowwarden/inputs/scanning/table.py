@@ -1,5 +1,6 @@
 """Delimited text to a frame with a row for each line, and the lines that the kernel was not sure about."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -9,7 +10,7 @@ import polars as pl
 
 from flowwarden.inputs.cells import without_missing
 from flowwarden.inputs.scanning import lines
-from flowwarden.inputs.scanning.lines import FIELD, ODD, READ, Columns, Dialect, Spelling
+from flowwarden.inputs.scanning.lines import FIELD, ODD, READ, UNSET, Columns, Dialect, Spelling
 from flowwarden.inputs.scanning.symbols import no_symbols, spellings
 from flowwarden.model.addresses import from_halves
 
@@ -23,7 +24,7 @@ class Field:
     position: int
     spelling: Spelling
     # Integers come in this type if all of them fit.
-    narrow_type: type[np.integer] = np.int64
+    narrow_type: type[np.integer] | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,23 @@ class Scanned:
             yield Scanned(self.frame[first:end], [end - first], self.odd_rows[odd] - first, self.odd_lines[odd])
 
 
+class _Room(threading.local):
+    """Each thread's memory to work in. Touching fresh memory for every block would cost more than reading it."""
+
+    def __init__(self) -> None:
+        self.tile = lines.empty_tile()
+        self._values = np.empty(0, np.uint64)
+
+    def for_values(self, column_count: int, row_count: int) -> np.ndarray:
+        size = column_count * row_count
+        if size > len(self._values):
+            self._values = np.empty(size + size // 8, np.uint64)
+        return self._values[:size].reshape(column_count, row_count)
+
+
+_room = _Room()
+
+
 def scan(texts: Sequence[bytes], dialect: Dialect, fields: Sequence[Field]) -> Scanned | None:
     """Each text ends with a line end. None if too much of them is odd."""
     arrays = [np.frombuffer(text, np.uint8) for text in texts]
@@ -50,19 +68,19 @@ def scan(texts: Sequence[bytes], dialect: Dialect, fields: Sequence[Field]) -> S
     # Short lines are no rows, and must not cost the memory of wide ones.
     if row_count * dialect.width > sum(map(len, texts)):
         return None
-    plan, symbols, tile = _plan(fields), no_symbols(), lines.empty_tile()
+    plan, symbols, tile = _plan(fields), no_symbols(), _room.tile
     columns = Columns(
-        np.empty((plan["upper_column"][-1] + 1, row_count), np.uint64),
+        _room.for_values(plan["upper_column"][-1] + 1, row_count),
         np.empty((len(fields), row_count), np.uint8),
         np.empty(row_count, np.uint32),
     )
     for array, row in zip(arrays, first_rows, strict=True):
         if lines.scan_lines(array, dialect, plan, columns, row, symbols, tile) < len(array):
             return None
-    odd_rows = np.flatnonzero(columns.states.max(axis=0) == ODD)
+    odd_rows = np.flatnonzero(columns.states.min(axis=0) == ODD)
     if len(odd_rows) > _ODD_LINES_ALLOWANCE + _MAX_ODD_SHARE * row_count:
         return None
-    columns.states[:, odd_rows] = ODD
+    columns.states[:, odd_rows], columns.values[:, odd_rows] = UNSET, 0
     by_code = without_missing(spellings(symbols)).cast(pl.Categorical)
     frame = pl.DataFrame(
         _column(field, columns.values[place["column"]], columns.values[place["upper_column"]], states, by_code)
@@ -84,17 +102,17 @@ def _plan(fields: Sequence[Field]) -> np.ndarray:
 
 
 def _column(field: Field, values: np.ndarray, uppers: np.ndarray, states: np.ndarray, by_code: pl.Series) -> pl.Series:
-    """Always a copy, so that one column does not keep the memory of all."""
+    """Always a copy, since the next block is read into the same memory."""
     match field.spelling:
-        case Spelling.INTEGER:
-            fits = values.max() <= np.iinfo(field.narrow_type).max
-            column = pl.Series(values.astype(field.narrow_type if fits else np.int64))
-        case Spelling.DECIMAL:
-            column = pl.Series(values.view(np.float64).copy())
-        case Spelling.ADDRESS:
-            column = from_halves(uppers, values)
         case Spelling.SYMBOL if values.min() == values.max():
-            column = by_code.new_from_index(int(values[0]), len(values))
+            return by_code.new_from_index(int(values[0]), len(values)).rename(field.name)
         case Spelling.SYMBOL:
-            column = by_code.gather(values.view(np.int64))
-    return (column if states.max() == READ else column.set(pl.Series(states != READ), None)).alias(field.name)
+            return by_code.gather(values.view(np.int64)).rename(field.name)
+        case Spelling.ADDRESS:
+            column = from_halves(uppers, values).rename(field.name)
+        case Spelling.DECIMAL:
+            column = pl.Series(field.name, values.view(np.float64).copy())
+        case Spelling.INTEGER:
+            fits = field.narrow_type is not None and values.max() <= np.iinfo(field.narrow_type).max
+            column = pl.Series(field.name, values.astype(field.narrow_type if fits else np.int64))
+    return column if states.max() == READ else column.set(pl.Series(states != READ), None)
