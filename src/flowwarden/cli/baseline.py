@@ -22,14 +22,16 @@ def baseline(
     """Learn what is normal for each local host, without labels."""
     from flowwarden.files import written_whole
     from flowwarden.model.wording import counted, duration
-    from flowwarden.run.batch import analyse, on_cluster
+    from flowwarden.run.analysis import Analysis
+    from flowwarden.run.batch import ingest, on_cluster
 
     settings = shared.configure(config, local, format=input_format, log_format=log_format, since=since, until=until)
     with written_whole(output) as draft, on_cluster(spark) as cluster:
-        analysis, stats = analyse(inputs, settings, (), cluster)
+        store, stats = ingest(analysis := Analysis(settings), inputs, cluster)
         shared.tell_ingest_summary(stats)
-        shared.tell(f"Local networks: {analysis.roles.local.description}.")
-        model = analysis.learn_baseline(alert_budget)
+        sites = analysis.sites(store)
+        shared.tell(f"Local networks: {analysis.local_networks(sites).description}.")
+        model = analysis.learn_baseline(store, sites, alert_budget)
         model.save(draft)
     hosts, services = (len(model.frames[name]) for name in ("hosts", "services"))
     learned = f"{counted(hosts, 'host')} and {counted(services, 'service')} from {duration(3600 * model.hours_seen)}"

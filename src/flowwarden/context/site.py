@@ -65,7 +65,7 @@ def _hub(visit: Visit) -> Sequence[int]:
         counts.drop_nulls("ip")
         .group_by("ip")
         .agg(flows.sum(), public=flows.filter(network.is_not_null()).sum(), networks=network.drop_nulls().n_unique())
-        .filter(flows >= _NEARLY_EVERY_FLOW * counts.filter(pl.col("ip").is_null())["flows"].sum())
+        .filter(flows >= _NEARLY_EVERY_FLOW * pl.lit(counts.filter(pl.col("ip").is_null())["flows"]).sum())
         .filter(2 * pl.col("public") > flows, pl.col("networks") >= _MIN_PEER_NETWORKS)
     )
     return hubs.sort("flows", "networks", "ip")["ip"].tail(1).to_list()

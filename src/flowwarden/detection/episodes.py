@@ -112,7 +112,7 @@ class Episodes:
     def with_facts(self, **facts: pl.Expr | pl.Series | Array) -> "Episodes":
         """Expressions may use the other facts, those given here as well."""
         computed = {name: value for name, value in facts.items() if isinstance(value, pl.Expr)}
-        given = [pl.Series(name, value) for name, value in facts.items() if name not in computed]
+        given = [pl.Series(name, value) for name, value in facts.items() if not isinstance(value, pl.Expr)]
         known = self.facts.with_columns(given) if self.facts.width else pl.DataFrame(given)
         return replace(self, facts=known.with_columns(**computed) if computed else known)
 

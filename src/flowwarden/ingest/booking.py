@@ -106,7 +106,7 @@ def _book(
         else:
             step_us, span_count = _steps(whole, resolution_s)
         if at + 2 * span_count > len(keys):
-            return np.int64(flow), at  # type: ignore[return-value]
+            return np.int64(flow), at
 
         opened_us = optional_at(flows.opened_us, flow)
         # Each bound of a window may be a whole window away from the packet.

@@ -99,4 +99,4 @@ def amounts_at(rows: Rows, at: int) -> Amounts:
         np.int64(row.one_way_packets),
         np.int64(row.packet_rate),
     )
-    return Amounts(*narrow)  # type: ignore[arg-type]
+    return Amounts(*narrow)

@@ -37,8 +37,8 @@ class ReplyBuffer:
             signs.append(pl.col("blocked"))
         if "reverse_bytes" in self.waiting.columns:
             signs.append(pl.col("reverse_bytes").is_not_null())
-        is_waiting = ~pl.any_horizontal(signs).fill_null(False)
-        is_waiting = self.waiting.select(is_waiting & (is_waiting.cum_sum(reverse=True) <= _MAX_RECORDS)).to_series()
+        may_wait = ~pl.any_horizontal(signs).fill_null(False)
+        is_waiting = self.waiting.select(may_wait & (may_wait.cum_sum(reverse=True) <= _MAX_RECORDS)).to_series()
         released, waiting = self.waiting.filter(~is_waiting), self.waiting.filter(is_waiting)
         if len(released):
             self.waiting = waiting if len(waiting) else pl.DataFrame()

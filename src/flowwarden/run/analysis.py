@@ -15,6 +15,7 @@ from flowwarden.detection.share import ContactStore
 from flowwarden.inputs.reader import FlowReader, Input
 from flowwarden.model.addresses import AddressSet
 from flowwarden.model.finding import Finding
+from flowwarden.model.hosts import Hosts
 from flowwarden.model.ingest_stats import IngestStats
 from flowwarden.model.locality import LocalNetworks
 from flowwarden.run.intake import Intake
@@ -92,8 +93,8 @@ class Analysis:
     def reader(self, inputs: Inputs) -> FlowReader:
         return FlowReader(inputs, self.config.input, statistics=self.models.need_statistics)
 
-    def new_intake(self, shared_with: Intake | None = None) -> Intake:
-        return Intake(self._trusted_tunnels, self.models.classifiers, shared_with and shared_with.hosts)
+    def new_intake(self, hosts: Hosts | None = None) -> Intake:
+        return Intake(self._trusted_tunnels, self.models.classifiers, hosts)
 
     def sites(self, store: ContactStore, days: Iterable[int] | None = None) -> dict[int, Site]:
         days = store.days() if days is None else list(days)
@@ -114,10 +115,9 @@ class Analysis:
     def detection(self, findings: Iterable[Finding], local: LocalNetworks, stats: IngestStats) -> Detection:
         return Detection(rank(findings), local, stats=stats).without(Suppressions(self.config.suppress, time.time()))
 
-    def learn_baseline(self, store: ContactStore, alerts_a_host_day: float) -> "Baseline":
+    def learn_baseline(self, store: ContactStore, sites: Sites, alerts_a_host_day: float) -> "Baseline":
         from flowwarden.detection.baseline.learn import learn_baseline
 
-        sites = self.sites(store)
         return learn_baseline(
             store.shares(sites), sites, self.findings(store, sites), self.config.local, alerts_a_host_day
         )

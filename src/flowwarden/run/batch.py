@@ -96,7 +96,7 @@ def learn_baseline(
         analysis = Analysis(with_local(config, local))
         store, stats = ingest(analysis, inputs, cluster)
         warn_if_incomplete(stats)
-        return analysis.learn_baseline(store, alert_budget)
+        return analysis.learn_baseline(store, analysis.sites(store), alert_budget)
 
 
 def on_cluster(spark: Spark) -> AbstractContextManager["Cluster | None"]:

@@ -137,7 +137,7 @@ class ContinuedPipeline(Pipeline):
     def _pair_again(self) -> None:
         """A period is paired whole, and its contacts take the place of those that it had."""
         periods, begun_now, self._begun_now = self.unpaired_periods, self._begun_now, set()
-        intakes, lock = {part_of(period): self.analysis.new_intake(self.intake) for period in periods}, Lock()
+        intakes, lock = {part_of(period): self.analysis.new_intake(self.intake.hosts) for period in periods}, Lock()
 
         def take(batch: FlowBatch) -> None:
             with lock:

@@ -5,12 +5,11 @@ from typing import Any
 import polars as pl
 
 from flowwarden.detection.share import ContactStore, Share
-from flowwarden.history import rollups
 from flowwarden.history.history import History
 from flowwarden.history.profiles import host_profiles
+from flowwarden.history.rollups import DayRollups
 from flowwarden.history.tables import Table
 from flowwarden.model.locality import LocalNetworks
-from flowwarden.run.intake import with_names
 
 Profiles = dict[str, dict[str, Any]]
 # A profile has the peers and services of the latest days, and the busy hours of more.
@@ -30,15 +29,10 @@ def profiles_of_contacts(store: ContactStore, local: LocalNetworks) -> Profiles:
     if not (days := store.days()[-_HOUR_DAYS:]):
         return {}
 
-    def rolled_up(share: Share) -> tuple[list[pl.DataFrame], list[pl.DataFrame]]:
-        edges, hours = [], []
-        for day in days:
-            hours.append(rollups.host_hours(contacts := with_names(share.hosts, share.contacts(day))))
-            if day in days[-_EDGE_DAYS:]:
-                edges.append(rollups.edge_days(contacts))
-        return edges, hours
+    def rolled_up(share: Share) -> tuple[pl.DataFrame, pl.DataFrame]:
+        rollups = DayRollups(share.hosts)
+        edges = [rollups.add(share.contacts(day)) for day in days]
+        return pl.concat(edges[-_EDGE_DAYS:]), rollups.host_hours()
 
-    of_shares = list(store.shares(days).map(rolled_up))
-    edges = pl.concat(frame for frames, _ in of_shares for frame in frames)
-    hours = rollups.joined_hours(frame for _, frames in of_shares for frame in frames)
+    edges, hours = map(pl.concat, zip(*store.shares(days).map(rolled_up), strict=True))
     return host_profiles(edges.lazy(), hours.lazy(), local.addresses.holds)

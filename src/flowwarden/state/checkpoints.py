@@ -8,6 +8,7 @@ from typing import Any
 from flowwarden.state.database import State, StateError
 
 _NOTE_TYPES: dict[str, Any] = {"sensor": dict, "counts": dict, "clock_us": int, "learned_until_hour": int | None}
+_NOTE_TYPES |= {"unjudged_days": list, "unpaired_periods": list}
 
 
 def positions(state: State, is_sound: Callable[[str, bytes], bool]) -> tuple[dict[str, Any], list[str]]:
@@ -26,11 +27,6 @@ def _holds(text: bytes, kind: Any) -> bool:
         return isinstance(json.loads(text), kind)
     except ValueError:
         return False
-
-
-def renew_damaged_tables(state: State) -> list[str]:
-    """Returns the names of those that begin empty."""
-    return ["positions"] if renew_if_damaged(state, "positions") else []
 
 
 def renew_if_damaged(state: State, table: str) -> bool:

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from typing import Any
 
+from flowwarden.model.evidence import Evidence
 from flowwarden.model.finding import Finding, Severity, moment_of, time_us_of
 from flowwarden.state.database import State
 from flowwarden.triage.ranking import campaign_of, weight_of
@@ -22,7 +23,7 @@ def as_columns(finding: Finding) -> dict[str, Any]:
         "level": finding.severity.level,
         "weight": weight_of(finding),
         "local_host": finding.local_host,
-        "direction": finding.evidence.get("direction"),
+        "direction": finding.direction,
         "campaign_key": campaign_of(finding),
         "campaign": None,
         "first_us": time_us_of(finding.first_seen),
@@ -30,7 +31,7 @@ def as_columns(finding: Finding) -> dict[str, Any]:
     }
 
 
-def as_finding(row: sqlite3.Row, evidence: dict[str, Any]) -> Finding:
+def as_finding(row: sqlite3.Row, evidence: Evidence) -> Finding:
     return Finding(
         **{name: row[name] for name in ("id", *_PLAIN_FIELDS)},
         severity=SEVERITIES[row["level"]],

@@ -1,4 +1,4 @@
-"""Stored findings. Judging the same incident again updates it, and its id stays."""
+"""Stored findings. Judging the same behaviour again updates it, and its id stays."""
 
 import json
 import sqlite3
@@ -34,10 +34,11 @@ class Alert:
 
 @dataclass(frozen=True)
 class Judged:
-    """These UTC days, counted from 1970, were judged in full for these kinds."""
+    """These UTC days, counted from 1970, were judged in full for these kinds: for these sources, and for many together."""
 
     days: Collection[int]
     kinds: Collection[str]
+    sources: Collection[str]
 
 
 def store_findings(
@@ -53,6 +54,7 @@ def store_findings(
         changed, campaigns = _store(state, revised, now_s)
         kept = {match.id for match in matches}
         for match in matches:
+            match.finding.id = match.id
             _supersede_parts(state, match, kept)
         if judged:
             _withdraw_others(state, judged, kept, now_s)
@@ -144,7 +146,7 @@ def _mark_sent(state: State, ids: list[str]) -> set[str]:
 
 
 def _supersede_parts(state: State, whole: Match, kept: set[str]) -> None:
-    """Late records can join two incidents, and a sweep of one port can grow into a sweep of many."""
+    """Late records can join two findings, and a sweep of one port can grow into a sweep of many."""
     candidates: list[sqlite3.Row] = whole.candidates
     if whole.finding.kind == "host_sweep" and whole.finding.port is None:
         sweeps = "SELECT * FROM findings WHERE (key = ? OR source = ?) AND kind = 'host_sweep'"
@@ -158,12 +160,12 @@ def _supersede_parts(state: State, whole: Match, kept: set[str]) -> None:
 
 def _withdraw_others(state: State, judged: Judged, kept: set[str], now_s: float) -> None:
     within = (
-        "SELECT id FROM findings INDEXED BY findings_by_time WHERE last_us >= ?1 AND last_us < ?2 AND first_us >= ?1 "
+        "SELECT id, source FROM findings INDEXED BY findings_by_time WHERE last_us >= ?1 AND last_us < ?2 AND first_us >= ?1 "
         f"AND {STANDING} AND NOT is_migrated AND kind IN {_LISTED}"
     )
     for days in _stretches(judged.days):
-        for (one,) in state.rows(within, days.start * DAY_US, days.stop * DAY_US, json.dumps(list(judged.kinds))):
-            if one not in kept:
+        for one, source in state.rows(within, days.start * DAY_US, days.stop * DAY_US, json.dumps(list(judged.kinds))):
+            if one not in kept and (source is None or source in judged.sources):
                 verdicts.withdraw(state, one, now_s)
 
 

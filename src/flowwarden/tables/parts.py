@@ -34,12 +34,12 @@ class LocalParts(Generic[Part]):
         return LocalParts(lambda: loads)
 
     def map(self, work: Callable[[Part], Result]) -> Iterator[Result]:
-        return in_threads(self.transform(work)._loads())
+        return in_threads(partial(_changed, load, work) for load in self._loads())
 
-    def transform(self, change: Callable[[Part], Result]) -> "LocalParts[Result]":
+    def transform(self, change: Callable[[Part], Result]) -> Parts[Result]:
         return LocalParts(lambda: (partial(_changed, load, change) for load in self._loads()))
 
-    def map_and_persist(self, work: Callable[[Part], tuple[Result, Kept]]) -> tuple[list[Result], "LocalParts[Kept]"]:
+    def map_and_persist(self, work: Callable[[Part], tuple[Result, Kept]]) -> tuple[list[Result], Parts[Kept]]:
         done = list(self.map(work))
         return [result for result, _ in done], LocalParts.of(kept for _, kept in done)
 

@@ -43,7 +43,7 @@ def when(time: datetime | int | None) -> str:
 
 
 def picture_of(finding: Finding) -> Bars | Comparison | None:
-    evidence: dict[str, Any] = finding.evidence
+    evidence: Mapping[str, Any] = finding.evidence
     span = when(finding.first_seen), f"{wording.duration(finding.span_s)} later"
     if gaps := evidence.get("gaps_s"):
         period_s = evidence["period_s"]

@@ -38,7 +38,12 @@ class _NewPorts(Departure):
     def _signals(self, view: View, is_notable: pl.Expr) -> pl.DataFrame:
         is_many = pl.n_unique("dst_port").over(f"{self.end}_host", "is_notable") > _MAX_FINDINGS_A_HOST
         view = view.with_columns(is_notable=is_notable).with_columns(is_many=is_many)
-        key = [f"{self.end}_ip", pl.lit(self.table), "is_notable", pl.when(~pl.col("is_many")).then("dst_port")]
+        key: list[str | pl.Expr] = [
+            f"{self.end}_ip",
+            pl.lit(self.table),
+            "is_notable",
+            pl.when(~pl.col("is_many")).then("dst_port"),
+        ]
         found = []
         for where in (pl.col("is_notable"), ~pl.col("is_notable")):
             for by, count in [(By.SUBJECT_ALONE, pl.col("is_many")), (By.PORT, ~pl.col("is_many"))]:

@@ -193,8 +193,8 @@ class Beacon(Detector):
     def evidence(self, activity: Activity) -> Evidence:
         evidence: Evidence = {"measured": self._measured(activity), "further_signs": _signs(activity)}
         if activity["is_timed"]:
-            gaps_s = next(signal["gaps_s"] for signal in activity.signals if signal["is_timed"])
-            evidence |= {"period_s": activity["period_s"], "gaps_s": [gap_s for gap_s in gaps_s if gap_s]}
+            shown = ([gap_s for gap_s in one["gaps_s"] if gap_s] for one in activity.signals if one["is_timed"])
+            evidence |= {"period_s": activity["period_s"], "gaps_s": max(shown, key=len)}
         return evidence
 
     def _measured(self, activity: Activity) -> dict[str, Measurement]:

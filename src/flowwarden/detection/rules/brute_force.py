@@ -183,8 +183,8 @@ class BruteForce(Detector):
         return {
             **{name: pl.sum(name) for name in ("suspects", "refusals", "undecided_ssh", "scheduled")},
             "is_known": pl.first("is_known"),
-            "is_mostly_logins": pl.all("is_mostly_logins"),
-            "entered": pl.any("entered"),
+            "is_mostly_logins": pl.col("is_mostly_logins").all(),
+            "entered": pl.col("entered").any(),
             "has_grounds": pl.col("grounds").is_not_null().any(),
         }
 
