@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from flowwarden.threads import in_threads
 
@@ -24,7 +24,7 @@ class Parts(Protocol[Part]):
         """For work that gives a small result and a new part: the results, and those parts."""
 
 
-class LocalParts(Generic[Part]):
+class LocalParts(Parts[Part]):
     def __init__(self, loads: Callable[[], Iterable[Callable[[], Part]]]) -> None:
         self._loads = loads
 
