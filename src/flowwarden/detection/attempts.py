@@ -17,6 +17,8 @@ _VISIT_SESSIONS, _VISIT_SECONDS = 6, 2
 # Cron and monitors keep to whole minutes, while a guesser's pace drifts with the server's delays.
 _SCHEDULE_STEP_S, _SCHEDULE_SLACK_S, _SCHEDULE_SLACK_SHARE, _ON_SCHEDULE_SHARE, _MIN_GAPS = 60, 1, 0.002, 0.9, 5
 _LARGEST_REFUSAL_BYTES = 7500
+# What `with_logged_outcomes` reads.
+OUTCOME_COLUMNS = "logged_logins logged_refusals largest_reply_bytes login_refusals logins working key_exchanges short handshakes".split()
 
 _port, _is_tcp = pl.col("dst_port"), pl.col("protocol") == TCP
 _second_count = pl.col("seconds").bitwise_count_ones()
@@ -71,7 +73,10 @@ def with_transfers(rows: pl.DataFrame, contacts: pl.DataFrame) -> pl.DataFrame:
     is_transfer = _is_tcp & (_port >= FIRST_UNPRIVILEGED_PORT) & ~pl.col("is_login") & ~pl.col("takes_accounts")
     transfers = contacts.lazy().filter(is_transfer, pl.col("connections") > failed + pl.col("no_payload")).select(when)
     beside = rows.select(when).join(
-        transfers.unique().collect().with_columns(is_beside=True), on=when, how="left", maintain_order="left"
+        transfers.unique().collect(engine="in-memory").with_columns(is_beside=True),
+        on=when,
+        how="left",
+        maintain_order="left",
     )
     moved = pl.when(is_ftp & pl.lit(beside["is_beside"])).then("short").otherwise(0)
     return rows.with_columns(logins=pl.col("logins") + moved, short=pl.col("short") - moved)

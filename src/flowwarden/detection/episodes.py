@@ -2,18 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from flowwarden.detection.distinct import Scratch, number_distinct
 from flowwarden.detection.view import By, Values, View
-from flowwarden.kernels import Array, kernel
+from flowwarden.kernels import Array, kernel, step
 from flowwarden.model.contact import DAY_MINUTES
 
 # After this long a silence, the same behaviour is a new episode.
 QUIET_MINUTES = DAY_MINUTES
+
+
+class _Grouping(NamedTuple):
+    by: np.uint64
+    quiet_minutes: int
+    min_rows: int
+    varied: np.uint64
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,16 +35,26 @@ class Episodes:
 
     @classmethod
     def of(
-        cls, view: View, by: By, where: Values | None = None, quiet_minutes: int = QUIET_MINUTES, min_rows: int = 1
+        cls,
+        view: View,
+        by: By,
+        where: Values | None = None,
+        quiet_minutes: int = QUIET_MINUTES,
+        min_rows: int = 1,
+        varied: By = By.SUBJECT_ALONE,
     ) -> "Episodes":
-        """Of the contacts that meet `where`. Keys with fewer than `min_rows` are left out."""
+        """Of the contacts that meet `where`. Keys with fewer than `min_rows` are left out.
+
+        So are the subjects whose `varied` peer or port, if that is given, cannot have as many values.
+        """
         chosen = np.ones(len(view), bool) if where is None else view.array(where)
         if not (count := int(np.count_nonzero(chosen))):
             return cls(view, by, np.empty(0, np.int64), np.zeros(1, np.int64))
         picked, rows, bounds = np.empty((3, count + 1), np.int64)
         _pick(view.order, chosen, picked)
         columns = view.array(f"{view.subject}_host"), view.edges, view.array("minute")
-        found = _group(picked[:count], *columns, np.uint64(by), min_rows, quiet_minutes, view.scratch, rows, bounds)
+        grouping = _Grouping(np.uint64(by), quiet_minutes, min_rows, np.uint64(varied))
+        found = _group(picked[:count], *columns, grouping, view.scratch, rows, bounds)
         return cls(view, by, rows[: bounds[found]], bounds[: found + 1])
 
     @classmethod
@@ -69,6 +86,10 @@ class Episodes:
     def last_rows(self) -> Array:
         return self.rows[self.bounds[1:] - 1]
 
+    def narrowed(self) -> "Episodes":
+        """In a view of their own rows alone, on which expressions cost less."""
+        return replace(self, view=self.view.changed(self.view.contacts[self.rows]), rows=np.arange(len(self.rows)))
+
     def mask(self) -> Array:
         """For each row of the view, whether it is in an episode."""
         mask = np.zeros(len(self.view), bool)
@@ -98,7 +119,9 @@ class Episodes:
 
     def _reduced(self, values: Values, how: Literal["total", "highest"]) -> pl.Series:
         numbers, results = self.view.array(values), np.empty(len(self), np.int64)
-        if numbers.dtype not in (np.uint32, np.int64):
+        if numbers.dtype == bool:
+            numbers = numbers.view(np.uint8)
+        elif numbers.dtype not in (np.uint32, np.int64):
             numbers = numbers.astype(np.uint32)
         _reduce(numbers, self.rows, self.bounds, how == "total", results)
         return pl.Series(results)
@@ -149,46 +172,61 @@ def _group(
     subjects: Array,
     edges: Array,
     minutes: Array,
-    by: np.uint64,
-    min_rows: int,
-    quiet_minutes: int,
+    grouping: _Grouping,
     scratch: Scratch,
     rows: Array,
     bounds: Array,
 ) -> int:
-    """Brings each key's rows together, a subject at a time. Returns how many episodes there are."""
+    """Goes a subject at a time. Returns how many episodes there are."""
     begin = filled = found = 0
     while begin < len(picked):
-        end = begin + 1
-        while end < len(picked) and subjects[np.uint64(picked[end])] == subjects[np.uint64(picked[begin])]:
+        end, subject, edge = begin + 1, subjects[picked[begin]], edges[picked[begin]]
+        # The bits in which the subject's edges differ, and how many values they can have at most.
+        differences, values = np.uint64(0), 1
+        while end < len(picked) and subjects[np.uint64(picked[end])] == subject:
+            change, edge = edges[np.uint64(picked[end])] ^ edge, edges[np.uint64(picked[end])]
+            differences |= change
+            values += 1 if change & grouping.varied or not grouping.varied else 0
             end += 1
-        stretch, begin = picked[begin:end], end
-        if len(stretch) < min_rows:
+        stretch, begin, first = picked[begin:end], end, filled
+        if values < grouping.min_rows:
             continue
-        counts, numbers, first = scratch.counts, scratch.numbers, filled
-        keys = number_distinct(edges, by, stretch, scratch)
-        for key in range(keys):
-            counts[key] = 0
-        for place in range(len(stretch)):
-            counts[numbers[place]] += 1
-        # From here `counts` holds where each key's next row goes. Rows that are left out all go to the spare last place.
-        spare = len(rows) - 1
-        for key in range(keys):
-            size = counts[key]
-            counts[key] = filled if size >= min_rows else spare
-            filled += size if size >= min_rows else 0
-        for place in range(len(stretch)):
-            at = counts[numbers[place]]
-            rows[at] = stretch[place]
-            counts[numbers[place]] = min(at + 1, spare)
+        if differences & grouping.by:
+            filled = _by_key(stretch, edges, grouping, scratch, rows, filled)
+        else:
+            for row in stretch:
+                rows[filled] = row
+                filled += 1
         for at in range(first, filled):
-            row, before = np.uint64(rows[at]), np.uint64(rows[max(at - 1, first)])
-            is_new_key = at == first or (edges[row] ^ edges[before]) & by != 0
-            if is_new_key or minutes[row] > minutes[before] + quiet_minutes:
+            this, before = np.uint64(rows[at]), np.uint64(rows[max(at - 1, first)])
+            is_new_key = at == first or (edges[this] ^ edges[before]) & grouping.by != 0
+            if is_new_key or minutes[this] > minutes[before] + grouping.quiet_minutes:
                 bounds[found] = at
                 found += 1
     bounds[found] = filled
     return found
+
+
+@step
+def _by_key(stretch: Array, edges: Array, grouping: _Grouping, scratch: Scratch, rows: Array, filled: int) -> int:
+    """Adds the stretch to `rows`, sorted by counting. Returns how far those are then filled."""
+    counts, numbers = scratch.counts, scratch.numbers
+    keys = number_distinct(edges, grouping.by, stretch, scratch)
+    for key in range(keys):
+        counts[key] = 0
+    for place in range(len(stretch)):
+        counts[numbers[place]] += 1
+    # From here `counts` holds where each key's next row goes. Rows that are left out all go to the spare last place.
+    spare = len(rows) - 1
+    for key in range(keys):
+        size = counts[key]
+        counts[key] = filled if size >= grouping.min_rows else spare
+        filled += size if size >= grouping.min_rows else 0
+    for place in range(len(stretch)):
+        at = counts[numbers[place]]
+        rows[at] = stretch[place]
+        counts[numbers[place]] = min(at + 1, spare)
+    return filled
 
 
 @kernel

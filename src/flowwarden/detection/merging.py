@@ -1,8 +1,9 @@
 """From one rule's signals, of any number of days, to its findings."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import polars as pl
 
@@ -12,7 +13,7 @@ from flowwarden.detection.signals import TOTALS
 from flowwarden.detection.windows import SPANS_S
 from flowwarden.model.addresses import format_addresses
 from flowwarden.model.contact import DAY_US, MINUTE_US
-from flowwarden.model.evidence import Evidence
+from flowwarden.model.evidence import Direction, Evidence
 from flowwarden.model.finding import Finding, Severity, moment_of, stable_id
 
 _KEY = ["key", "key_scopes"]
@@ -28,57 +29,56 @@ def findings_of(
     """`reweigh` may change the concluded activities' `level`, and say why in `baseline`."""
     if signals.is_empty():
         return []
-    signals = _numbered(rule.without_overlaps(signals), rule.quiet_minutes)
-    activities = rule.conclude(_merged(signals, rule.merged_facts()))
+    signals = rule.without_overlaps(signals).with_row_index("signal")
+    order = _numbered(signals, rule.quiet_minutes)
+    activities = rule.conclude(_merged(signals, order, rule.merged_facts()))
     activities = reweigh(_with_defaults(activities.with_columns(kind=pl.lit(rule.kind))))
     details = _Details(rule, activities, signals)
-    columns = activities.select(
+    columns = activities.with_columns(
         pl.col("level").clip(0, len(Severity) - 1),
-        *"source target port scope flows direction strength aim possible_login key key_scopes first_us end_us".split(),
+        parties=pl.concat_str("key", pl.col("key_scopes").replace("", None), separator=" in ", ignore_nulls=True),
         technique=pl.col("technique").struct["id"],
     )
-    return [_Deferred.of(details, place, *row) for place, row in enumerate(columns.iter_rows())]
+    return [
+        _Deferred.of(details, place, _Known(*row))
+        for place, row in enumerate(columns.select(_Known._fields).iter_rows())
+    ]
 
 
 def _numbered(signals: pl.DataFrame, quiet_minutes: int) -> pl.DataFrame:
-    """In order of key and time, without the lead-ins that repeat a signal, and with the number of each's `activity`."""
+    """Each `signal` and its `activity`, in order of key and time, without the lead-ins that repeat a signal."""
     first_us, last_us = pl.col("first_us"), pl.col("last_us")
     is_new_key = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in _KEY)
-    narrow = (
-        signals.select(*_KEY, "first_us", "last_us", "is_lead_in").with_row_index().sort(*_KEY, first_us, "is_lead_in")
-    )
+    narrow = signals.select("signal", *_KEY, first_us, last_us, "is_lead_in").sort(*_KEY, first_us, "is_lead_in")
     narrow = narrow.with_columns(key_number=is_new_key.cum_sum())
     own_last_us = pl.when(~pl.col("is_lead_in")).then(last_us).max().over("key_number", first_us // DAY_US)
     narrow = narrow.filter(~(pl.col("is_lead_in") & (own_last_us >= first_us)).fill_null(False))
     is_after_quiet = first_us // MINUTE_US - last_us.shift() // MINUTE_US > quiet_minutes
-    numbers = narrow.select(activity=(is_new_key | is_after_quiet).fill_null(True).cum_sum()).to_series()
-    return signals[narrow["index"]].with_columns(numbers.set_sorted())
+    return narrow.select("signal", activity=(is_new_key | is_after_quiet).fill_null(True).cum_sum().set_sorted())
 
 
-def _merged(signals: pl.DataFrame, own_facts: dict[str, pl.Expr]) -> pl.DataFrame:
+def _merged(signals: pl.DataFrame, order: pl.DataFrame, own_facts: dict[str, pl.Expr]) -> pl.DataFrame:
     c = pl.col
-
-    def agreed(name: str) -> pl.Expr:
-        return pl.when(c(name).n_unique() == 1).then(c(name).first())
 
     usual = {
         **{name: c(name).first() for name in (*_KEY, "src_ip", "dst_ip", "dst_port", "src_local", "dst_local")},
-        **{name: c(name).first() for name in ("first_us", "src_scope", "dst_scope", "signal")},
+        **{name: c(name).first() for name in ("first_us", "src_scope", "dst_scope")},
         **{name: c(name).sum() for name in TOTALS},
         **{name: c(name).max() for name in signals.columns if name.startswith(("peak_", "limit_"))},
         **{name: c(name).max() for name in ("last_us", "end_us", *_SETS)},
         **{name: c(name).last() for name in ("src_resource", "dst_resource")},
         **({"is_new_peer": c("is_new_peer").any()} if "is_new_peer" in signals.columns else {}),
-        "protocol": agreed("protocol"),
-        "signal_count": pl.len(),
+        "protocol": pl.when(c("protocol").min() == c("protocol").max(), c("protocol").count() == pl.len()).then(
+            pl.min("protocol")
+        ),
+        "signal": c("signal"),
     }
-    counted = signals.with_row_index("signal").with_columns(
-        c(values).list.len().alias(name) for name, values in _SETS.items()
-    )
-    merged = (
-        counted.lazy().group_by("activity", maintain_order=True).agg(**usual | own_facts).collect(engine="in-memory")
-    )
-    merged = merged.with_columns(_distinct(merged, signals, name) for name in _SETS)
+    aggregates = usual | own_facts
+    needed = {name for aggregate in aggregates.values() for name in aggregate.meta.root_names()}
+    ordered = signals.select(needed)[order["signal"]].with_columns(order["activity"])
+    merged = ordered.lazy().group_by("activity", maintain_order=True).agg(**aggregates).collect(engine="in-memory")
+    several = order.filter(c("activity").is_duplicated())
+    merged = merged.with_columns(_distinct(merged, signals, several, name) for name in _SETS)
     named = {
         "source": pl.when(c("source_count") == 1).then(format_addresses(merged["src_ip"])),
         "target": pl.when(c("target_count") == 1).then(format_addresses(merged["dst_ip"])),
@@ -87,12 +87,11 @@ def _merged(signals: pl.DataFrame, own_facts: dict[str, pl.Expr]) -> pl.DataFram
     return merged.with_columns(**named)
 
 
-def _distinct(merged: pl.DataFrame, signals: pl.DataFrame, count: str) -> pl.Series:
+def _distinct(merged: pl.DataFrame, signals: pl.DataFrame, several: pl.DataFrame, count: str) -> pl.Series:
     """One signal's count is already right. It also tells apart the hosts of one address, which its list does not."""
-    several = merged.filter(pl.col("signal_count") > 1)["activity"]
     if several.is_empty():
         return merged[count]
-    values = signals.select("activity", value=_SETS[count]).filter(pl.col("activity").is_in(several.implode()))
+    values = several.with_columns(value=signals[_SETS[count]].gather(several["signal"]))
     unions = values.group_by("activity").agg(union=pl.col("value").explode().n_unique())
     both = merged.select("activity", count).join(unions, on="activity", how="left", maintain_order="left")
     return both.select(pl.max_horizontal(count, "union")).to_series()
@@ -143,43 +142,58 @@ class _Details:
     def activity(self, place: int) -> Activity:
         merged = self._activities[place]
 
-        def signals() -> Iterator[Row]:
-            yield from (self._signals[merged["signal"] + number] for number in range(merged["signal_count"]))
+        return Activity(merged, (self._signals[signal] for signal in merged["signal"]))
 
-        return Activity(merged, signals())
+
+class _Known(NamedTuple):
+    """What triage needs of every finding."""
+
+    level: int
+    source: str | None
+    target: str | None
+    port: int | None
+    scope: str | None
+    flows: int
+    direction: Direction
+    strength: float
+    technique: str
+    aim: str | None
+    possible_login: bool
+    key: str
+    parties: str
+    first_us: int
+    end_us: int
 
 
 class _Deferred(Finding):
-    """Most findings of a large run are only counted, so their words and evidence are made when first read."""
+    """Most findings of a large run are only counted, so the rest of each is made when it is first read."""
 
     _details: _Details
     _place: int
-    _key_text: str
+    _known: _Known
 
     @classmethod
-    def of(cls, details: _Details, place: int, *row: Any) -> Finding:
+    def of(cls, details: _Details, place: int, known: _Known) -> Finding:
         one = cls.__new__(cls)
-        level, one.source, one.target, one.port, one.scope, one.flows, *rest = row
-        (
-            one.direction,
-            one.strength,
-            one.aim,
-            one.possible_login,
-            one._key_text,
-            scopes,
-            first_us,
-            end_us,
-            one.technique,
-        ) = rest
-        one._details, one._place, one.kind, one.severity = details, place, details.rule.kind, _SEVERITIES[level]
-        one.first_seen, one.last_seen, one.campaign = moment_of(first_us), moment_of(end_us), None
-        parties = f"{one._key_text} in {scopes}" if scopes else one._key_text
-        one.id = stable_id(one.kind, one.technique, parties, first_us // MINUTE_US)
+        one._details, one._place, one._known = details, place, known
+        one.kind, one.severity, one.flows = details.rule.kind, _SEVERITIES[known.level], known.flows
+        one.source, one.target, one.port, one.scope = known.source, known.target, known.port, known.scope
+        one.direction, one.strength, one.technique = known.direction, known.strength, known.technique
+        one.aim, one.possible_login = known.aim, known.possible_login
+        one.id = stable_id(one.kind, known.technique, known.parties, known.first_us // MINUTE_US)
         return one
 
     @cached_property
+    def first_seen(self) -> datetime | None:  # type: ignore[override]
+        return moment_of(self._known.first_us)
+
+    @cached_property
+    def last_seen(self) -> datetime | None:  # type: ignore[override]
+        return moment_of(self._known.end_us)
+
+    @cached_property
     def key(self) -> str:  # type: ignore[override]
-        return stable_id(self.kind, self.technique, self._key_text)
+        return stable_id(self.kind, self.technique, self._known.key)
 
     @cached_property
     def summary(self) -> str:  # type: ignore[override]

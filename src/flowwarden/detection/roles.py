@@ -61,5 +61,10 @@ def _in_swarms(view: View) -> Array:
         .agg(pl.min("begin") - _SWARM_MARGIN_MINUTES, pl.max("end") + _SWARM_MARGIN_MINUTES, ports=port.n_unique())
         .filter(pl.col("ports") >= _MIN_SWARM_PEERS)
     )
-    is_p2p[odd.join(swarms, on="src_host").filter(minute.is_between("begin", "end")).collect()["row"].to_numpy()] = True
+    is_p2p[
+        odd.join(swarms, on="src_host")
+        .filter(minute.is_between("begin", "end"))
+        .collect(engine="in-memory")["row"]
+        .to_numpy()
+    ] = True
     return is_p2p

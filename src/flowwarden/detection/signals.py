@@ -62,9 +62,9 @@ def signals_of(episodes: Episodes, key: Sequence[str | pl.Expr], totals: Mapping
     `totals` are summed over each signal's contacts, like `TOTALS`. The ends stay as `src_host` and `dst_host` too.
     """
     view = episodes.view
-    if not len(episodes) or not len(
-        episodes := episodes.keep(view.array("first_us")[episodes.last_rows] >= view.start_us)
-    ):
+    if len(episodes):
+        episodes = episodes.keep(view.array("first_us")[episodes.last_rows] >= view.start_us)
+    if not len(episodes):
         return NO_SIGNALS
     days, numbers = _by_day(episodes)
     firsts = view.contacts.select("src_host", "dst_host", "dst_port", "protocol", "src_local", "dst_local", "first_us")
@@ -104,12 +104,15 @@ def stacked(signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
 def _by_day(episodes: Episodes) -> tuple[Episodes, Array]:
     """The episodes cut at the start of the judged day, and for each piece the episode that it is of."""
     earlier = episodes.total(episodes.view.array("first_us") < episodes.view.start_us).to_numpy()
-    bounds = np.union1d(episodes.bounds, episodes.bounds[:-1] + earlier)
+    # The episodes all reach into the judged day, so no cut falls on a bound.
+    bounds = np.sort(np.append(episodes.bounds, (episodes.bounds[:-1] + earlier)[earlier > 0]))
     return replace(episodes, bounds=bounds), np.searchsorted(episodes.bounds, bounds[:-1], side="right") - 1
 
 
 def _listed(frame: pl.DataFrame, sizes: Array) -> list[pl.Series]:
     """Each column cut into lists of these sizes, none of which is zero."""
+    if len(frame) == len(sizes):
+        return [column.reshape((-1, 1)).arr.to_list() for column in frame]
     numbers = pl.Series("list", np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)).set_sorted()
     lists = frame.with_columns(numbers).lazy().group_by("list", maintain_order=True).all()
     return lists.collect(engine="in-memory").drop("list").get_columns()
@@ -150,6 +153,7 @@ def _described(days: Episodes) -> list[pl.Series]:
     return [
         *(pl.Series(name, values) for name, values in described._asdict().items()),
         *(_listed(values.to_frame(name), sizes.astype(np.int64))[0] for name, values, sizes in lists),
+        *(pl.Series(f"{name.removesuffix('s')}_count", sizes.astype(np.uint32)) for name, _, sizes in lists),
     ]
 
 

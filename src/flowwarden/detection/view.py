@@ -9,13 +9,18 @@ import numpy as np
 import polars as pl
 
 from flowwarden.detection.distinct import Scratch, scratch_for
-from flowwarden.kernels import Array
+from flowwarden.kernels import Array, kernel
+from flowwarden.model.addresses import ADDRESS
 from flowwarden.model.contact import DAY_US
 from flowwarden.model.hosts import Hosts
 
 PEER_SHIFT, PORT_SHIFT = 24, 8
 # One for each row of a view: a column, an expression on the columns, or the values themselves.
 Values = str | pl.Expr | Array
+
+_NO_PAIRS = pl.DataFrame(
+    schema={"src_scope": pl.Categorical, "src_ip": ADDRESS, "dst_scope": pl.Categorical, "dst_ip": ADDRESS}
+)
 
 
 class By(IntFlag):
@@ -64,8 +69,8 @@ class View:
         same = earlier.contacts.filter(earlier.is_among(self.contacts[f"{self.subject}_host"]))
         return self.changed(pl.concat([same, self.contacts], rechunk=True)) if len(same) else self
 
-    def where(self, *conditions: pl.Expr | pl.Series) -> "View":
-        return self.changed(self.contacts.filter(*conditions))
+    def where(self, condition: Values) -> "View":
+        return self.changed(self.contacts.filter(self.array(condition)))
 
     def changed(self, contacts: pl.DataFrame) -> "View":
         return replace(self, contacts=contacts)
@@ -88,10 +93,13 @@ class View:
     def addresses(self, end: str) -> pl.Series:
         return self.hosts.listed["ip"].gather(self.contacts[f"{end}_host"])
 
-    def pairs(self, condition: pl.Expr) -> pl.DataFrame:
-        """The distinct sources and targets of the contacts that meet the condition, by name."""
-        ends = self.contacts.select("src_host", "dst_host").filter(self.array(condition))
-        return self.hosts.named(ends.unique())
+    def pairs(self, chosen: Array, condition: pl.Expr) -> pl.DataFrame:
+        """The distinct sources and targets of the chosen contacts that meet the condition, by name."""
+        if not len(rows := np.flatnonzero(chosen)):
+            return _NO_PAIRS
+        ends = ["src_host", "dst_host"]
+        needed = self.contacts[list({*ends, *condition.meta.root_names()})]
+        return self.hosts.named(needed[rows].filter(condition)[ends].unique())
 
     def is_among(self, subjects: pl.Series) -> Array:
         """For each row, whether its subject is one of these hosts."""
@@ -102,18 +110,35 @@ class View:
     @cached_property
     def order(self) -> Array:
         """The rows, with each subject's together."""
-        rows = np.arange(len(self))
-        # The row in the lower half keeps each subject's order, and NumPy sorts plain numbers fastest.
-        numbered = (self.array(f"{self.subject}_host").astype(np.int64) << 32) | rows
-        numbered.sort()
-        return numbered & (2**32 - 1)
+        subjects = self.array(f"{self.subject}_host")
+        # Contacts come in runs of one subject, which are far fewer to sort.
+        begins = np.flatnonzero(np.append(True, subjects[1:] != subjects[:-1]))
+        runs = np.argsort(subjects[begins], kind="stable")
+        _unroll(begins[runs], np.append(begins[1:], len(self))[runs], order := np.empty(len(self), np.int64))
+        return order
 
     @cached_property
     def edges(self) -> Array:
         """Each row's peer, port and protocol in one number, from which `By` picks."""
-        edges = self.array(f"{self.peer}_host").astype(np.uint64) << PEER_SHIFT
-        return edges | (self.array("dst_port").astype(np.uint32) << PORT_SHIFT | self.array("protocol"))
+        edges = np.empty(len(self), np.uint64)
+        _join_edges(self.array(f"{self.peer}_host"), self.array("dst_port"), self.array("protocol"), edges)
+        return edges
 
     @cached_property
     def scratch(self) -> Scratch:
         return scratch_for(len(self))
+
+
+@kernel
+def _unroll(begins: Array, ends: Array, rows: Array) -> None:
+    filled = 0
+    for run in range(len(begins)):
+        for row in range(begins[run], ends[run]):
+            rows[np.uint64(filled)] = row
+            filled += 1
+
+
+@kernel
+def _join_edges(peers: Array, ports: Array, protocols: Array, edges: Array) -> None:
+    for row in range(len(edges)):
+        edges[row] = np.int64(peers[row]) << PEER_SHIFT | np.int64(ports[row]) << PORT_SHIFT | protocols[row]

@@ -56,14 +56,13 @@ def over_limits(
 ) -> Episodes:
     """The episodes in which a measure reaches a limit, with each span's peak and limit as facts. An expression is summed."""
     spans = limits.by_span()
-    min_rows = limits.lowest if isinstance(measure, Distinct) else 1
-    episodes = Episodes.of(view, by, where if spans else np.zeros(len(view), bool), min_rows=min_rows)
+    what, min_rows = (measure.what, limits.lowest) if isinstance(measure, Distinct) else (By.SUBJECT_ALONE, 1)
+    episodes = Episodes.of(view, by, where if spans else np.zeros(len(view), bool), min_rows=min_rows, varied=what)
     if not len(episodes):
         return episodes
-    if isinstance(measure, Distinct):
-        what, amounts = measure.what, np.empty(0, np.int64)
-    else:
-        what, amounts = By.SUBJECT_ALONE, view.array(measure).astype(np.int64, copy=False)
+    amounts = (
+        np.empty(0, np.int64) if isinstance(measure, Distinct) else view.array(measure).astype(np.int64, copy=False)
+    )
     contacts = _Contacts(*map(view.array, ("first_us", "last_us", "resolution_s")), view.edges, amounts)
     peaks, spans_s = np.zeros((len(spans), len(episodes)), np.int64), np.array([SPANS_S[span] for span in spans])
     _peaks(contacts, np.uint64(what), episodes.rows, episodes.bounds, spans_s, limits.lowest, view.scratch, peaks)

@@ -28,7 +28,7 @@ class _NewPorts(Departure):
 
     def _unknown(self, view: View, where: pl.Expr) -> pl.DataFrame:
         """The contacts on other ports, of hosts that the baseline knows."""
-        view = view.where(where, self.is_later)
+        view = view.where(where & self.is_later)
         rows = view.contacts.with_columns(host=view.addresses(self.end)).join(
             self.hosts, on="host", how="semi", maintain_order="left"
         )

@@ -56,16 +56,10 @@ class Beacon(Detector):
 
     def judge(self, view: View) -> pl.DataFrame:
         # Outsiders' refused probes and guesses run on timers too, and have findings of their own.
-        crosses = pl.col("src_local") != pl.col("dst_local")
-        view = view.where(crosses, pl.col("src_local") | (was_served & ~pl.col("is_login"))).where(_is_eligible)
-        edges = Episodes.of(view, By.EDGE)
-        span_us = view.array("last_us")[edges.last_rows] - view.array("first_us")[edges.first_rows]
-        min_calls = np.where(span_us >= HOUR_US, _MIN_SLOW_CALLS, min(self.surprise, self.retries))
-        edges = edges.keep(
-            (edges.total("connections").to_numpy() >= min_calls)
-            | (edges.highest(pl.col("held_s").cast(pl.Int64)) >= _MIN_PIECE_S).to_numpy()
+        crosses = (pl.col("src_local") != pl.col("dst_local")) & (
+            pl.col("src_local") | (was_served & ~pl.col("is_login"))
         )
-        if not len(edges):
+        if not len(edges := self._candidates(Episodes.of(view, By.EDGE, crosses))):
             return NO_SIGNALS
         timing = regularity(edges)
         edges = edges.with_facts(
@@ -92,6 +86,16 @@ class Beacon(Detector):
         edges = edges.without_facts(*(name for name in edges.facts.columns if name not in kept))
         totals = {"gaps": timing.gaps, "on_time_gaps": timing.on_time_gaps}
         return signals_of(edges, ["src_ip", "dst_ip", "dst_port", "protocol"], totals)
+
+    def _candidates(self, edges: Episodes) -> Episodes:
+        """Those with enough calls, or a long one."""
+        view, firsts = edges.view, edges.first_rows
+        span_us = view.array("last_us")[edges.last_rows] - view.array("first_us")[firsts]
+        min_calls = np.where(span_us >= _SLOW_PERIOD_S * 10**6, _MIN_SLOW_CALLS, min(self.surprise, self.retries))
+        is_long = view.array("src_local")[firsts] & (edges.highest("held_s").to_numpy() >= _MIN_PIECE_S)
+        edges = edges.keep((edges.total("connections").to_numpy() >= min_calls) | is_long)
+        services = view.contacts[["dst_port", "protocol"]][edges.first_rows]
+        return edges.keep(services.select(_is_eligible).to_series()).narrowed()
 
     def _is_timed(self) -> pl.Expr:
         c = pl.col
@@ -120,7 +124,7 @@ class Beacon(Detector):
         return pl.when(_is_odd & _is_tcp).then(self.odd_session_hours).otherwise(self.session_hours)
 
     def survey(self, view: View) -> pl.DataFrame:
-        return view.where(pl.col("src_local") & ~pl.col("dst_local")).pairs(_is_eligible)
+        return view.pairs(view.array("src_local") & ~view.array("dst_local"), _is_eligible)
 
     def in_context(self, signals: pl.DataFrame, surveyed: Surveyed) -> pl.DataFrame:
         callers = surveyed.both.filter(pl.col("dst_ip").is_in(signals["dst_ip"].implode())).unique()
@@ -230,9 +234,11 @@ def _are_alike(edges: Episodes) -> pl.Series:
 def _longest_sessions(edges: Episodes) -> dict[str, pl.Series]:
     """When each began and ended, or zeros. Logs may give a session in pieces, which overlap and share their source port."""
     begin_us, end_us, session = pl.col("session_begin_us"), pl.col("session_end_us"), ["episode", "first_src_port"]
-    pieces = edges.frame("first_src_port", "held_s", session_end_us=pl.col("end_us")).filter(
-        pl.col("held_s") >= _MIN_PIECE_S
+    pieces = edges.frame("first_src_port", "held_s", "src_local", session_end_us=pl.col("end_us")).filter(
+        "src_local", pl.col("held_s") >= _MIN_PIECE_S
     )
+    if pieces.is_empty():
+        return dict.fromkeys(["session_begin_us", "session_end_us"], pl.zeros(len(edges), pl.Int64, eager=True))
     longest = (
         pieces.lazy()
         .with_columns(session_begin_us=end_us - pl.col("held_s").cast(pl.Int64) * 10**6)
@@ -248,6 +254,6 @@ def _longest_sessions(edges: Episodes) -> dict[str, pl.Series]:
         every.join(longest, on="episode", how="left", maintain_order="left")
         .select(begin_us, end_us)
         .fill_null(0)
-        .collect()
+        .collect(engine="in-memory")
         .to_dict()
     )

@@ -68,7 +68,9 @@ class BruteForce(Detector):
     blocking_account_sessions: Limits = Limits(minute=1000)
 
     def judge(self, view: View) -> pl.DataFrame:
-        sessions = with_logged_outcomes(view.contacts.filter(_is_login | (pl.col("takes_accounts") & ~_inside)))
+        if not (chosen := view.array("is_login") | (view.array("takes_accounts") & ~view.array("src_local"))).any():
+            return NO_SIGNALS
+        sessions = with_logged_outcomes(view.contacts.filter(chosen))
         view = view.changed(with_transfers(sessions, view.contacts).with_columns(suspects=_suspects))
         if not len(guessing := self._guessing(view)) or not len(
             guessing := self._mostly_guesses(self._with_logins(guessing))
@@ -121,7 +123,7 @@ class BruteForce(Detector):
         first_logins = view.contacts.lazy().filter(_logins > 0).group_by("src_host", "dst_port").agg(pl.min("minute"))
         services = view.contacts.select("src_host", "dst_port")[guessing.first_rows]
         first_login_minute = services.join(
-            first_logins.collect(), on=services.columns, how="left", maintain_order="left"
+            first_logins.collect(engine="in-memory"), on=services.columns, how="left", maintain_order="left"
         )["minute"]
         is_known = (first_login_minute < under_way_minute).fill_null(False)
         # Elsewhere than in SSH, a session that is merely not short may still be a refusal.

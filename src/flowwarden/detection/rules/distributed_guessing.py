@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from flowwarden.context.services import service_name
 from flowwarden.detection.activity import Activity
-from flowwarden.detection.attempts import with_logged_outcomes
+from flowwarden.detection.attempts import OUTCOME_COLUMNS, with_logged_outcomes
 from flowwarden.detection.detector import Detector
-from flowwarden.detection.episodes import Episodes
-from flowwarden.detection.rule import Revisit, Surveyed, Technique
+from flowwarden.detection.rule import NOTHING, Revisit, Surveyed, Technique
 from flowwarden.detection.signals import NO_SIGNALS, signals_of
 from flowwarden.detection.view import By, View
 from flowwarden.detection.windows import Distinct, Limits, over_limits
@@ -20,7 +20,6 @@ from flowwarden.model.wording import counted
 
 _TECHNIQUE = Technique("T1110.003", "Brute Force: Password Spraying")
 _NAMED_SOURCES = 10_000
-_SERVICE = ["src_ip", "src_scope", "dst_ip", "dst_scope", "dst_port"]
 _guesses = pl.col("login_refusals") + pl.col("key_exchanges") + pl.col("short")
 
 
@@ -34,20 +33,28 @@ class DistributedGuessing(Detector):
     most_sessions_a_source: int = 7
 
     def survey(self, view: View) -> pl.DataFrame:
-        """The guesses of the quiet sources. Of the others, one row that says so, since they may be quiet on another day."""
-        view = view.changed(with_logged_outcomes(view.contacts.filter("is_login", ~pl.col("src_local"))))
-        clients = Episodes.of(view, By.SERVICE, _guesses + pl.col("logins") > 0)
-        is_quiet = (
-            (clients.total(_guesses) <= self.most_sessions_a_source) & (clients.total("logins") == 0)
-        ).to_numpy()
-        quiet = view.contacts[clients.keep(is_quiet).rows].with_columns(is_quiet=True)
-        others = view.contacts[clients.first_rows[~is_quiet]].with_columns(is_quiet=False)
-        return view.hosts.named(pl.concat([quiet, others]))
+        """The guesses of the quiet sources. Of the others only the name, since they may be quiet on another day."""
+        if not (chosen := view.array("is_login") & ~view.array("src_local")).any():
+            return NOTHING
+        rows = with_logged_outcomes(view.contacts[["src_host", *OUTCOME_COLUMNS]].filter(chosen))
+        totals = rows.group_by("src_host").agg(
+            is_quiet=(_guesses.sum() <= self.most_sessions_a_source) & (pl.sum("logins") == 0)
+        )
+        quiet = with_logged_outcomes(
+            view.contacts[np.flatnonzero(chosen & view.is_among(totals.filter("is_quiet")["src_host"]))]
+        )
+        named = [
+            view.hosts.named(frame)
+            for frame in (quiet.filter(_guesses > 0).with_columns(is_quiet=True), totals.filter(~pl.col("is_quiet")))
+        ]
+        return pl.concat(named, how="diagonal")
 
     def judge_targets(self, surveyed: Surveyed, revisit: Revisit) -> pl.DataFrame:
-        if len(rows := surveyed.both) < self.sources.lowest:
+        rows = surveyed.both.filter(
+            (pl.all("is_quiet") & (_guesses.sum() <= self.most_sessions_a_source)).over("src_ip", "src_scope")
+        )
+        if len(rows) < self.sources.lowest:
             return NO_SIGNALS
-        rows = rows.filter((pl.all("is_quiet") & (_guesses.sum() <= self.most_sessions_a_source)).over(_SERVICE))
         attacks = over_limits(View.of_named(surveyed.day, rows, "dst"), By.PORT, Distinct(By.PEER), self.sources)
         return signals_of(attacks, ["dst_ip", "dst_port"], {"guesses": _guesses})
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from flowwarden.context.services import USUAL_PORTS
@@ -39,9 +40,12 @@ class Exfiltration(Detector):
         # What nobody receives is a flood, not a leak. TCP goes on only if it is received, even where no reply was logged.
         got_through = (pl.col("flows") > failed) | (pl.col("flows") == 0)
         is_taken = got_through & ((pl.col("received_bytes") > 0) | (pl.col("protocol") == TCP))
-        view = view.where(pl.col("src_local") & ~pl.col("dst_local")).where(is_taken)
-        if view.contacts["sent_bytes"].sum() < min(self.sent_bytes.lowest, self.odd_port_sent_bytes.lowest):
+        outbound = np.flatnonzero(view.array("src_local") & ~view.array("dst_local"))
+        if view.array("sent_bytes")[outbound].sum(dtype=float) < min(
+            self.sent_bytes.lowest, self.odd_port_sent_bytes.lowest
+        ):
             return NO_SIGNALS
+        view = view.changed(view.contacts[outbound].filter(is_taken))
         cases = [(self.sent_bytes, _is_usual), (self.odd_port_sent_bytes, ~_is_usual)]
         uploads = Episodes.joined([over_limits(view, By.SERVICE, "sent_bytes", *case) for case in cases], By.SERVICE)
         uploads = uploads.keep(uploads.total("sent_bytes") >= self.ratio * uploads.total("received_bytes"))

@@ -55,9 +55,13 @@ class Flood(Detector):
         """The contacts of the minutes in which one source flooded one target."""
         load = view.array(pl.col("connections") + pl.col("one_way_packets"))
         lowest = min(self.futile_connections, self.connections, self.packets)
-        is_busy = (np.bincount(view.array("src_host"), load) >= lowest).take(view.array("src_host"))
+        if load.sum() < lowest:
+            return view.changed(view.contacts.clear())
+        sources = view.array("src_host")
         # A minute's load may lie in two contacts, of which one then has half.
-        pairs = over_limits(view, By.PEER, load, Limits(minute=max(lowest // 2, 1)), is_busy)
+        pairs = over_limits(
+            view, By.PEER, load, Limits(minute=max(lowest // 2, 1)), (np.bincount(sources, load) >= lowest)[sources]
+        )
         busy = view.contacts[np.sort(pairs.rows)].with_columns(reflectors=0)
         return view.changed(self._flooding(busy, ["src_host", "dst_host"]) if len(busy) else busy)
 
@@ -80,7 +84,7 @@ class Flood(Detector):
 
     def _shortlist(self, is_pressed: Array, view: View) -> pl.DataFrame:
         """A million sources would not fit in one place, so they are added up here, where each is whole."""
-        if not len(view := view.where(pl.Series(is_pressed[_cells(view)]))):
+        if not len(view := view.where(is_pressed[_cells(view)])):
             return NOTHING
         pair_minute = ["src_host", "dst_host", "minute"]
         rows = view.contacts.join(
@@ -125,7 +129,14 @@ class Flood(Detector):
                 | (c("max_packets") >= spread.clip(self.packets)) & (c("rate") >= self.packets_per_s * c("factor"))
             )
         )
-        peaks = flooded.select("index", *_PEAKS).explode("index").group_by("index").max().sort("index").collect()
+        peaks = (
+            flooded.select("index", *_PEAKS)
+            .explode("index")
+            .group_by("index")
+            .max()
+            .sort("index")
+            .collect(engine="in-memory")
+        )
         return rows[peaks["index"]].with_columns(peaks.drop("index"))
 
     def _signals(self, view: View, by: By, key: list[str]) -> pl.DataFrame:

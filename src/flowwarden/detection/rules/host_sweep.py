@@ -74,7 +74,7 @@ class HostSweep(Detector):
             .agg(share=pl.first("failing") / hosts)
             .filter(pl.col("share") >= self.internet_failed_share)
         )
-        return sweeps.keep(np.isin(np.arange(len(sweeps)), kept.collect()["episode"]))
+        return sweeps.keep(np.isin(np.arange(len(sweeps)), kept.collect(engine="in-memory")["episode"]))
 
     def without_overlaps(self, signals: pl.DataFrame) -> pl.DataFrame:
         """A sweep that turned out to be of many ports takes in that day's sweeps of single ones."""

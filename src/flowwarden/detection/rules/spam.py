@@ -8,7 +8,7 @@ from flowwarden.context.services import SMTP
 from flowwarden.detection.activity import Activity
 from flowwarden.detection.detector import Detector
 from flowwarden.detection.rule import Surveyed, Technique
-from flowwarden.detection.signals import signals_of
+from flowwarden.detection.signals import NO_SIGNALS, signals_of
 from flowwarden.detection.view import By, View
 from flowwarden.detection.windows import Distinct, Limits, over_limits
 from flowwarden.model.contact import was_served
@@ -30,6 +30,8 @@ class Spam(Detector):
     mail_servers: Limits = Limits(hour=20, day=50)
 
     def judge(self, view: View) -> pl.DataFrame:
+        if not ((view.array("dst_port") == SMTP) & view.array("src_local")).any():
+            return NO_SIGNALS
         delivers = (
             _is_mail
             & pl.col("src_local")
@@ -42,7 +44,7 @@ class Spam(Detector):
         )
 
     def survey(self, view: View) -> pl.DataFrame:
-        return view.pairs(_is_mail & pl.col("dst_local") & was_served)
+        return view.pairs(view.array("dst_port") == SMTP, pl.col("dst_local") & was_served)
 
     def in_context(self, signals: pl.DataFrame, surveyed: Surveyed) -> pl.DataFrame:
         senders = surveyed.both.unique().group_by(src_scope="dst_scope", src_ip="dst_ip").len()
