@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from flowwarden.ingest.conversations import WHOLE, Conversations
+from flowwarden.ingest.conversations import WHOLE, Conversations, has_passed
 from flowwarden.ingest.increments import increments
 from flowwarden.ingest.initiator import Orientation, oriented
 from flowwarden.ingest.origins import NO_LABEL, NO_OUTCOME, OriginTable
@@ -161,5 +161,5 @@ def _fill(conversations: Conversations, orientation: Orientation, into: _Columns
             into.labels[at] = dst.label if src.label == NO_LABEL else src.label
         new_flows += 0 if row.began_before or row.is_earlier else 1
         # What a firewall stopped has no size to miss.
-        unsized += 1 if src.bytes == UNKNOWN and (src.has_passed or dst.has_passed) else 0
+        unsized += 1 if src.bytes == UNKNOWN and (has_passed(src) or has_passed(dst)) else 0
     return new_flows, unsized

@@ -9,17 +9,14 @@ from flowwarden.ingest.ordering import Ordered
 from flowwarden.ingest.origins import NO_LABEL, NO_OUTCOME, OriginTable
 from flowwarden.ingest.periods import SECOND_US
 from flowwarden.ingest.records import (
-    CONTINUES,
-    HAS_FLAGS,
     IS_BLOCKED,
-    IS_SAMPLED,
     LACKS_A_PORT,
     LACKS_B_PORT,
     LACKS_PROTOCOL,
-    OPENS,
     UNKNOWN,
     A,
     B,
+    Records,
     has,
     packets_of,
     payload_of,
@@ -46,19 +43,28 @@ CONVERSATION = np.dtype(
         ("marks", "u2"),
         ("protocol", "i2"),
         ("outcome", "u1"),
-        *((name, "?") for name in ("began_before", "is_earlier", "continues", "is_sampled", "begins_with_one_packet")),
+        *((name, "?") for name in ("began_before", "is_earlier", "begins_with_one_packet")),
     ],
     align=True,
 )
 # Of all the records that the period sees, so that a conversation is judged whole even where an edge cuts it.
 SIDE = np.dtype(
-    [("start_us", "i8"), *_SIZES, ("label", "u4"), ("port", "i4"), ("flags", "i2"), ("has_passed", "?"), ("opens", "?")],
+    [
+        ("start_us", "i8"),
+        *_SIZES,
+        ("label", "u4"),
+        ("port", "i4"),
+        # The marks that any of its records has, and those that all have.
+        *((name, "u2") for name in ("marks", "common_marks")),
+        ("flags", "u1"),
+    ],
     align=True,
 )
 SHARE = np.dtype(_SIZES)
 # A record whose bytes were not all sent as its conversation began.
 LATE_RECORD = np.dtype([("start_us", "i8"), ("end_us", "i8"), ("bytes", "i8"), ("conversation", "u4"), ("side", "u4")])
-_MAX_RECORD_S = 2**15 - 1
+_MAX_RECORD_S, _ALL_MARKS = 2**15 - 1, 2**16 - 1
+_Both = tuple[Record, Record]
 
 
 class Conversations(NamedTuple):
@@ -93,86 +99,99 @@ def summed(ordered: Ordered, pairs: HostPairs, origins: OriginTable, max_count: 
     return Conversations(rows[:count], sides[:count], shares, late_records, pairs.ends, origins.rows)
 
 
+@step
+def has_passed(side: Record) -> bool:
+    """Whether it sent anything that no firewall stopped."""
+    return side.common_marks & IS_BLOCKED == 0
+
+
 @kernel
 def _sum(ordered: Ordered, key_pairs: Array, tallies: _Tallies, into: Conversations) -> tuple[int, int, int]:
-    count = share_count = late_count = 0
+    count = share_count = late_count = np.uint32(0)
     for number in range(len(ordered.keys)):
         key = ordered.keys[number]
-        end = np.int64(key.begin)
+        end = np.uint64(key.begin)
         while end < key.end:
-            begin, conversation = end, into.rows[count]
-            _open(ordered, begin, conversation, into.sides, count)
-            end, observer_count, is_cut = _add_records(ordered, begin, key.end, tallies, into, count)
+            begin, conversation, sides = end, into.rows[count], (into.sides[count, A], into.sides[count, B])
+            _open(ordered, begin, conversation, sides)
+            end, is_copied, is_cut = _add_records(ordered, begin, key.end, conversation, sides)
             if conversation.start_us == NEVER_US:
                 continue
-            conversation.pair, conversation.share = key_pairs[number], share_count if is_cut else WHOLE
-            believed = _believe(tallies, observer_count, into, count)
-            if conversation.began_before and _is_empty(into.shares, share_count):
-                continue
+            conversation.pair, conversation.share = key_pairs[number], np.int64(share_count) if is_cut else WHOLE
+            shares = into.shares[share_count, A], into.shares[share_count, B]
+            observer = into.origins[conversation.origin].observer
+            believed = observer, observer
+            if is_copied | is_cut:
+                believed = _believe(tallies, _tally(ordered, begin, end, tallies), sides, shares)
+            _zero_where_known(sides[A], sides[B])
+            _zero_where_known(sides[B], sides[A])
+            if is_cut:
+                _zero_where_known(shares[A], sides[A])
+                _zero_where_known(shares[B], sides[B])
+                if conversation.began_before and _are_empty(shares):
+                    continue
+                share_count = np.uint32(share_count + 1)
             if conversation.end_us - conversation.start_us > PROMPT_US:
                 late_count = _list_late_records(ordered, begin, end, believed, into, count, late_count)
-            count += 1
-            share_count += 1 if is_cut else 0
+            count = np.uint32(count + 1)
     return count, share_count, late_count
 
 
 @step
-def _open(ordered: Ordered, begin: int, conversation: Record, sides: Array, number: int) -> None:
+def _open(ordered: Ordered, begin: int, conversation: Record, sides: _Both) -> None:
     entry = ordered.entries[begin]
     row = ordered.records.rows[entry.row]
-    conversation.start_us, conversation.end_us = NEVER_US, -NEVER_US
-    conversation.origin, conversation.marks = row.origin, row.marks
+    conversation.origin, conversation.marks, conversation.outcome = row.origin, row.marks, NO_OUTCOME
     conversation.protocol = UNKNOWN if has(row, LACKS_PROTOCOL) else np.int64(row.protocol)
-    conversation.outcome, conversation.continues, conversation.is_sampled = NO_OUTCOME, True, False
     conversation.began_before, conversation.is_earlier = not entry.is_owned, False
-    is_in_seconds = (row.start_us % SECOND_US == 0) & (row.end_us % SECOND_US == 0)
-    lasts_s = min((row.end_us - row.start_us) // SECOND_US, _MAX_RECORD_S)
-    conversation.first_record_s = lasts_s if is_in_seconds else UNKNOWN
+    lasts_s, rest_us = divmod(np.uint64(row.end_us - row.start_us), np.uint64(SECOND_US))
+    is_in_seconds = (row.start_us % SECOND_US == 0) & (rest_us == 0)
+    conversation.first_record_s = min(np.int64(lasts_s), _MAX_RECORD_S) if is_in_seconds else UNKNOWN
     conversation.begins_with_one_packet = row.packets == 1
-    for end in (A, B):
-        side = sides[number, end]
-        side.start_us, side.label, side.flags, side.has_passed, side.opens = NEVER_US, NO_LABEL, UNKNOWN, False, False
-    sides[number, A].port = UNKNOWN if has(row, LACKS_A_PORT) else np.int64(row.a_port)
-    sides[number, B].port = UNKNOWN if has(row, LACKS_B_PORT) else np.int64(row.b_port)
+    _open_side(sides[A], UNKNOWN if has(row, LACKS_A_PORT) else np.int64(row.a_port))
+    _open_side(sides[B], UNKNOWN if has(row, LACKS_B_PORT) else np.int64(row.b_port))
 
 
 @step
-def _add_records(
-    ordered: Ordered, begin: int, key_end: int, tallies: _Tallies, into: Conversations, number: int
-) -> tuple[int, int, bool]:
-    """Returns where the conversation's entries end, how many observers it has, and whether an edge cuts it."""
-    conversation, records = into.rows[number], ordered.records
-    first_second = records.rows[ordered.entries[begin].row].start_us // SECOND_US
-    at, observer_count, is_cut = begin, 0, False
-    while at == begin or (at < key_end and not ordered.entries[at].begins):
-        entry = ordered.entries[at]
+def _open_side(side: Record, port: int) -> None:
+    side.start_us, side.label, side.port = NEVER_US, NO_LABEL, port
+    side.marks, side.common_marks, side.flags = 0, _ALL_MARKS, 0
+    _clear(side)
+
+
+@step
+def _add_records(ordered: Ordered, begin: int, key_end: int, conversation: Record, sides: _Both) -> tuple[int, bool, bool]:
+    """Returns where its entries end, whether it has several observers, and whether an edge cuts it."""
+    records, entries = ordered.records, ordered.entries
+    first = records.rows[entries[begin].row]
+    at, observer, is_copied, is_cut = begin, records.origins[first.origin].observer, False, False
+    start_us, end_us = NEVER_US, -NEVER_US
+    while at == begin or (at < key_end and not entries[at].begins):
+        entry = entries[at]
         row = records.rows[entry.row]
-        origin, end = records.origins[row.origin], sender(row)
-        place = tallies.places[origin.observer]
-        if place >= observer_count or tallies.observers[place] != origin.observer:
-            place = tallies.places[origin.observer] = observer_count
-            tallies.observers[place] = origin.observer
-            observer_count += 1
-            for each in (A, B):
-                _set(tallies.seen[place, each], UNKNOWN)
-                _set(tallies.owned[place, each], UNKNOWN)
-            if origin.observer < records.origins[conversation.origin].observer:
-                conversation.origin, conversation.marks = row.origin, row.marks
-        _add_sizes(tallies.seen[place, end], row, payload_of(records, entry.row))
+        origin, side = records.origins[row.origin], sides[B] if sender(row) == B else sides[A]
+        is_copied |= origin.observer != observer
+        if origin.observer < observer:
+            observer, conversation.origin, conversation.marks = origin.observer, row.origin, row.marks
         if entry.is_owned:
-            _add_sizes(tallies.owned[place, end], row, payload_of(records, entry.row))
-            conversation.start_us = min(conversation.start_us, row.start_us)
-            conversation.end_us = max(conversation.end_us, row.end_us)
+            start_us, end_us = min(start_us, row.start_us), max(end_us, row.end_us)
         is_cut |= not entry.is_owned
-        conversation.is_earlier |= entry.is_earlier and row.start_us // SECOND_US == first_second
-        _add_signs(conversation, into.sides[number, end], row, origin)
-        at += 1
-    return at, observer_count, is_cut
+        if entry.is_earlier and row.start_us // SECOND_US == first.start_us // SECOND_US:
+            conversation.is_earlier = True
+        conversation.outcome = min(conversation.outcome, origin.outcome)
+        side.start_us, side.label = min(side.start_us, row.start_us), max(side.label, origin.label)
+        side.marks |= row.marks
+        side.common_marks &= row.marks
+        side.flags |= row.flags
+        _add_sizes(side, records, entry.row)
+        at += np.uint64(1)
+    conversation.start_us, conversation.end_us = start_us, end_us
+    return at, is_copied, is_cut
 
 
 @step
-def _set(sizes: Record, value: int) -> None:
-    sizes.packets = sizes.bytes = sizes.payload_bytes = value
+def _clear(sizes: Record) -> None:
+    sizes.packets = sizes.bytes = sizes.payload_bytes = UNKNOWN
 
 
 @step
@@ -181,45 +200,53 @@ def _plus(total: int, size: int) -> int:
 
 
 @step
-def _add_sizes(sizes: Record, row: Record, payload_bytes: int) -> None:
-    sizes.packets, sizes.bytes = _plus(sizes.packets, packets_of(row)), _plus(sizes.bytes, row.bytes)
-    sizes.payload_bytes = _plus(sizes.payload_bytes, payload_bytes)
+def _add_sizes(sizes: Record, records: Records, row: int) -> None:
+    sizes.packets = _plus(sizes.packets, packets_of(records.rows[row]))
+    sizes.bytes = _plus(sizes.bytes, records.rows[row].bytes)
+    sizes.payload_bytes = _plus(sizes.payload_bytes, payload_of(records, row))
 
 
 @step
-def _add_signs(conversation: Record, side: Record, row: Record, origin: Record) -> None:
-    conversation.outcome = min(conversation.outcome, origin.outcome)
-    conversation.continues &= has(row, CONTINUES)
-    conversation.is_sampled |= has(row, IS_SAMPLED)
-    side.start_us, side.label = min(side.start_us, row.start_us), max(side.label, origin.label)
-    side.has_passed |= not has(row, IS_BLOCKED)
-    side.opens |= has(row, OPENS)
-    if has(row, HAS_FLAGS):
-        side.flags = max(side.flags, 0) | row.flags
+def _tally(ordered: Ordered, begin: int, end: int, tallies: _Tallies) -> int:
+    """Returns how many observers there are."""
+    records, count = ordered.records, 0
+    for at in range(begin, end):
+        entry = ordered.entries[at]
+        row = records.rows[entry.row]
+        observer = records.origins[row.origin].observer
+        place = tallies.places[observer]
+        if place >= count or tallies.observers[place] != observer:
+            place = tallies.places[observer] = np.uint32(count)
+            tallies.observers[place] = observer
+            count += 1
+            for side in (A, B):
+                _clear(tallies.seen[place, side])
+                _clear(tallies.owned[place, side])
+        _add_sizes(tallies.seen[place, sender(row)], records, entry.row)
+        if entry.is_owned:
+            _add_sizes(tallies.owned[place, sender(row)], records, entry.row)
+    return count
 
 
 @step
-def _believe(tallies: _Tallies, observer_count: int, into: Conversations, number: int) -> tuple[int, int]:
-    """Every interface on the path logs the same packets. Returns, for each end, the one that saw most bytes."""
-    share, a_believed, b_believed = into.rows[number].share, 0, 0
-    for end in (A, B):
-        by_packets = by_bytes = by_payload = 0
-        for place in range(1, observer_count):
-            seen = tallies.seen[place, end]
-            by_packets = place if seen.packets > tallies.seen[by_packets, end].packets else by_packets
-            by_bytes = place if seen.bytes > tallies.seen[by_bytes, end].bytes else by_bytes
-            by_payload = place if seen.payload_bytes > tallies.seen[by_payload, end].payload_bytes else by_payload
-        side = into.sides[number, end]
-        side.packets, side.bytes = tallies.seen[by_packets, end].packets, tallies.seen[by_bytes, end].bytes
-        side.payload_bytes = tallies.seen[by_payload, end].payload_bytes
-        if share != WHOLE:
-            into.shares[share, end] = tallies.owned[by_bytes, end]
-        a_believed, b_believed = (by_bytes, b_believed) if end == A else (a_believed, by_bytes)
-    for end in (A, B):
-        _zero_where_known(into.sides[number, end], into.sides[number, B if end == A else A])
-        if share != WHOLE:
-            _zero_where_known(into.shares[share, end], into.sides[number, end])
-    return tallies.observers[a_believed], tallies.observers[b_believed]
+def _believe(tallies: _Tallies, observer_count: int, sides: _Both, shares: _Both) -> tuple[int, int]:
+    a_believed = _believe_side(tallies, observer_count, A, sides[A], shares[A])
+    return a_believed, _believe_side(tallies, observer_count, B, sides[B], shares[B])
+
+
+@step
+def _believe_side(tallies: _Tallies, observer_count: int, end: int, side: Record, share: Record) -> int:
+    """Every interface on the path logs the same packets. Returns the one that saw most bytes."""
+    _clear(side)
+    believed = 0
+    for place in range(observer_count):
+        seen = tallies.seen[place, end]
+        believed = place if seen.bytes > side.bytes else believed
+        side.packets, side.bytes = max(side.packets, seen.packets), max(side.bytes, seen.bytes)
+        side.payload_bytes = max(side.payload_bytes, seen.payload_bytes)
+    owned = tallies.owned[believed, end]
+    share.packets, share.bytes, share.payload_bytes = owned.packets, owned.bytes, owned.payload_bytes
+    return tallies.observers[believed]
 
 
 @step
@@ -231,9 +258,9 @@ def _zero_where_known(sizes: Record, other: Record) -> None:
 
 
 @step
-def _is_empty(shares: Array, share: int) -> bool:
-    """As it is if the period has only copies of what the believed observers logged in the one before."""
-    a, b = shares[share, A], shares[share, B]
+def _are_empty(shares: _Both) -> bool:
+    """As they are if the period has only copies of what the believed observers logged in the one before."""
+    a, b = shares
     return a.packets == b.packets == a.bytes == b.bytes == 0
 
 
@@ -249,5 +276,5 @@ def _list_late_records(
             late = into.late_records[count]
             late.start_us, late.end_us, late.bytes = row.start_us, row.end_us, row.bytes
             late.conversation, late.side = number, sender(row)
-            count += 1
+            count = np.uint32(count + 1)
     return count

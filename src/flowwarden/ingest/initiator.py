@@ -10,8 +10,8 @@ import numpy as np
 
 from flowwarden.ingest.conversations import NEVER_US, Conversations
 from flowwarden.ingest.host_pairs import host_hash
-from flowwarden.ingest.interfaces import NEITHER, own_end
-from flowwarden.ingest.records import UNKNOWN, A, B
+from flowwarden.ingest.interfaces import NEITHER, own_end, states_own_end
+from flowwarden.ingest.records import OPENS, UNKNOWN, A, B, has
 from flowwarden.ingest.sizes import carries_payload, only_resets, outgrows_any_header
 from flowwarden.ingest.words import VACANT, holds, joined, slot_of, vacant_slots
 from flowwarden.kernels import Array, Record, kernel, step
@@ -66,7 +66,7 @@ def lacks_payload(side: Record, ip_header_bytes: int) -> bool:
 
 @step
 def sent_bare_syn(side: Record) -> bool:
-    return side.flags != UNKNOWN and side.flags & (SYN | ACK) == SYN
+    return side.flags & (SYN | ACK) == SYN
 
 
 @step
@@ -114,9 +114,8 @@ def _find_services(conversations: Conversations, slots: Array, clients: Array, f
 @step
 def _or_only(found: int, a: bool, b: bool) -> int:
     """What was found already, or else the end for which alone a sign holds."""
-    if found != NEITHER or a == b:
-        return found
-    return A if a else B
+    end = A if a else B
+    return end if (found == NEITHER) & (a != b) else found
 
 
 @step
@@ -127,7 +126,7 @@ def _refuses(side: Record, peer: Record, ip_header_bytes: int) -> bool:
 
 @step
 def _by_sure_signs(row: Record, a: Record, b: Record, ends: Array, serving: Array) -> int:
-    opener = _or_only(NEITHER, a.opens, b.opens)
+    opener = _or_only(NEITHER, has(a, OPENS), has(b, OPENS))
     opener = _or_only(opener, sent_bare_syn(a), sent_bare_syn(b))
     if opener != NEITHER:
         return opener
@@ -142,6 +141,11 @@ def _by_sure_signs(row: Record, a: Record, b: Record, ends: Array, serving: Arra
 
 
 @step
+def _is_privileged(port: int) -> bool:
+    return (port != UNKNOWN) & (port < FIRST_UNPRIVILEGED_PORT)
+
+
+@step
 def _by_weak_signs(protocol: int, a: Record, b: Record, header_bytes: int, vote: int, own: int) -> int:
     opener = NEITHER
     # Ports say nothing about a probe: its sender chose both.
@@ -149,7 +153,7 @@ def _by_weak_signs(protocol: int, a: Record, b: Record, header_bytes: int, vote:
         opener = _or_only(opener, vote > 1, vote < -1)
         if _resets(a, b, header_bytes) or _resets(b, a, header_bytes):
             opener = _or_only(opener, own == B, own == A)
-    opener = _or_only(opener, 0 <= b.port < FIRST_UNPRIVILEGED_PORT, 0 <= a.port < FIRST_UNPRIVILEGED_PORT)
+    opener = _or_only(opener, _is_privileged(b.port), _is_privileged(a.port))
     opener = _or_only(opener, a.port >= FIRST_EPHEMERAL_PORT, b.port >= FIRST_EPHEMERAL_PORT)
     opener = _or_only(opener, a.start_us < b.start_us, b.start_us < a.start_us)
     opener = _or_only(opener, vote > 1, vote < -1)
@@ -162,8 +166,13 @@ def _by_weak_signs(protocol: int, a: Record, b: Record, header_bytes: int, vote:
 def _orient(conversations: Conversations, serving: Array, own: Array, into: Orientation) -> None:
     rows, sides, ends = conversations.rows, conversations.sides, conversations.ends
     for at in range(len(rows)):
-        row = rows[at]
-        into.own_ends[at] = own_end(row.marks, conversations.origins[row.origin].interface_hash, ends, row.pair, own)
+        row, before = rows[at], rows[max(at - 1, 0)]
+        # Conversations of one pair of hosts come together.
+        if at and (row.pair == before.pair) & (row.origin == before.origin) & (not states_own_end(row.marks | before.marks)):
+            into.own_ends[at] = into.own_ends[at - 1]
+        else:
+            interface_hash = conversations.origins[row.origin].interface_hash
+            into.own_ends[at] = own_end(row.marks, interface_hash, ends, row.pair, own)
         opener = into.openers[at] = _by_sure_signs(row, sides[at, A], sides[at, B], ends, serving)
         if opener != NEITHER and row.protocol != UNKNOWN and not is_icmp(row.protocol):
             into.votes[row.pair] += 1 if opener == A else -1

@@ -1,9 +1,9 @@
 """What became of a conversation, once it is known who opened it. `src` and `dst` are its sides."""
 
-from flowwarden.ingest.conversations import NEVER_US
+from flowwarden.ingest.conversations import NEVER_US, has_passed
 from flowwarden.ingest.initiator import has_payload, is_icmp, lacks_payload, sent_bare_syn
 from flowwarden.ingest.origins import NO_OUTCOME, OUTCOMES
-from flowwarden.ingest.records import UNKNOWN
+from flowwarden.ingest.records import CONTINUES, HAS_FLAGS, IS_SAMPLED, UNKNOWN, has
 from flowwarden.ingest.sizes import only_resets, outgrows_any_header
 from flowwarden.kernels import Record, step
 from flowwarden.model.flow import TCP, UDP
@@ -20,14 +20,14 @@ _MAX_HANDSHAKE_BYTES = 512
 def outcome_of(conversation: Record, src: Record, dst: Record, header_bytes: int, dst_usually_opens: bool) -> int:
     opens = sent_bare_syn(src)
     # Packets that arrive after a close are rejected too, and are no attempt to connect.
-    is_stopped = src.start_us != NEVER_US and not src.has_passed
+    is_stopped = src.start_us != NEVER_US and not has_passed(src)
     if is_stopped and src.packets != 0 and (opens or not _looks_like_reply(src, dst)):
         return _BLOCKED
-    if conversation.protocol == TCP and dst.packets == 0 and src.flags != UNKNOWN and not opens:
+    if conversation.protocol == TCP and dst.packets == 0 and has(src, HAS_FLAGS) and not opens:
         return _MIDSTREAM
     if opens and dst.packets == 0 and lacks_payload(src, header_bytes):
         return _UNANSWERED
-    if opens and dst.flags != UNKNOWN and dst.flags & SYN:
+    if opens and dst.flags & SYN:
         return _ANSWERED
     # The reply may have come in a later record than the request that the source judged.
     if conversation.outcome != NO_OUTCOME and not (conversation.outcome == _UNANSWERED and dst.bytes > 0):
@@ -48,11 +48,12 @@ def is_first(conversation: Record, src: Record, dst: Record, header_bytes: int, 
     # A side whose only packet has payload took no part in a handshake, unless its other packets went unsampled.
     missed_handshake = (
         conversation.protocol == TCP
-        and not conversation.is_sampled
+        and not (has(src, IS_SAMPLED) or has(dst, IS_SAMPLED))
         and (_is_one_packet_of_payload(src, header_bytes) or _is_one_packet_of_payload(dst, header_bytes))
     )
+    continues = src.common_marks & dst.common_marks & CONTINUES != 0
     # FIN and ACK probes have no SYN either, and are attempts all the same.
-    return not (conversation.began_before or ((conversation.continues or missed_handshake) and outcome == _ANSWERED))
+    return not (conversation.began_before or ((continues or missed_handshake) and outcome == _ANSWERED))
 
 
 @step

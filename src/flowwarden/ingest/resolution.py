@@ -135,8 +135,12 @@ def _add(count: Record, start_us: int, lasts_s: int, is_one_packet: bool) -> Non
     count.first_us, count.last_us = min(count.first_us, start_us), max(count.last_us, start_us)
     is_stretched = is_one_packet & (lasts_s > _MAX_ROUNDING_S)
     count.stretched[_LONG if lasts_s > _MAX_SHORT_WINDOW_S else _SHORT] += 1 if is_stretched else 0
-    for window in (_SHORT, _LONG):
-        length_s = _WINDOWS_S[window]
-        count.filling[window] += 1 if abs(lasts_s - length_s) <= 1 else 0
-        count.aligned[window] += 1 if start_s % length_s == 0 else 0
-        count.lasting[window] += 1 if lasts_s > _LASTING_SHARE * length_s else 0
+    _add_for_window(count, _SHORT, _WINDOWS_S[_SHORT], start_s, lasts_s)
+    _add_for_window(count, _LONG, _WINDOWS_S[_LONG], start_s, lasts_s)
+
+
+@step
+def _add_for_window(count: Record, window: int, length_s: int, start_s: int, lasts_s: int) -> None:
+    count.filling[window] += 1 if abs(lasts_s - length_s) <= 1 else 0
+    count.aligned[window] += 1 if start_s % length_s == 0 else 0
+    count.lasting[window] += 1 if lasts_s > _LASTING_SHARE * length_s else 0
