@@ -20,7 +20,7 @@ def test_json_has_the_promised_fields_worst_first(command, log):
     findings = [json.loads(line) for line in command("detect", log, "--format", "json").out.splitlines()]
     assert (
         list(findings[0])
-        == "id kind severity source target port campaign first_seen last_seen flows summary evidence".split()
+        == "id kind severity source target port campaign first_seen last_seen flows summary evidence scope".split()
     )
     assert [finding["severity"] for finding in findings] == ["medium"] * 3 + ["low"]
     assert findings[-1]["first_seen"] == "2026-01-01T12:01:40Z" and findings[-1]["port"] is None

@@ -11,7 +11,12 @@ from tests.ingest.records import CLIENT, EDGE_S, SERVER, as_frame, exchange, flo
 
 def test_a_connection_that_opens_just_before_an_edge_is_whole():
     (flow,) = flows_of([record(-1), record(1, SERVER, CLIENT), *exchange(60)])
-    assert (flow["start"], flow["outcome"], flow["src_bytes"], flow["dst_bytes"]) == (EDGE_S - 1, "answered", 10**4, 10**4)
+    assert (flow["start"], flow["outcome"], flow["src_bytes"], flow["dst_bytes"]) == (
+        EDGE_S - 1,
+        "answered",
+        10**4,
+        10**4,
+    )
 
 
 def test_a_long_connection_opens_once_and_each_period_has_its_own_bytes():

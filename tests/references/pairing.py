@@ -71,7 +71,9 @@ def _of_period(records, period):
         if period is None or any(record.start_s // PERIOD_S == period for record in members):
             owned |= {record for record in members if period is None or _owner(record, members) == period}
             by_traffic[ends, protocol][scope] = members
-    keys = [(ends, *key) for (ends, _), by_scope in by_traffic.items() for key in _across_scopes(sorted(ends), by_scope)]
+    keys = [
+        (ends, *key) for (ends, _), by_scope in by_traffic.items() for key in _across_scopes(sorted(ends), by_scope)
+    ]
     keys_of_hosts = Counter(_hosts(ends, scopes) for ends, scopes, _ in keys)
     for ends, scopes, members in keys:
         for joined in _rejoined(_spells(members), keys_of_hosts[_hosts(ends, scopes)]):

@@ -1,41 +1,41 @@
-"""Window counts in plain Python."""
+"""Episodes and window counts in plain Python."""
 
-from collections import defaultdict
+from typing import NamedTuple
 
-SPAN_MINUTES = {"minute": 1, "hour": 60, "day": 1440}
+SPANS_S = {"minute": 60, "hour": 3600, "day": 86400}
 QUIET_MINUTES = 1440
 
 
-def over_limits(rows, limits, measure):
-    """`rows` are (key, minute, value), and `measure` makes one number of a window's values.
+class Contact(NamedTuple):
+    first_s: int
+    last_s: int
+    source: int
+    target: int
+    port: int
+    amount: int
 
-    For each run of a key's rows that reaches a limit: the key, its first and last minute, its rows, and each span's peak.
-    """
+
+def over_limits(contacts, key, limits, measure):
+    """`measure` makes one number of a window's contacts. Each episode that reaches a limit, with each span's peak."""
     found = []
-    for key, run in _runs(rows):
-        peaks = {span: _peak(run, SPAN_MINUTES[span], measure) for span in limits}
+    for episode in _episodes(contacts, key):
+        peaks = {span: _peak(episode, SPANS_S[span], measure) for span in limits}
         if any(peaks[span] >= limit for span, limit in limits.items()):
-            found.append((key, run[0][0], run[-1][0], len(run), *peaks.values()))
+            found.append((episode, *peaks.values()))
     return sorted(found)
 
 
-def distinct(values):
-    return len(set(values))
+def _episodes(contacts, key):
+    episodes = []
+    for contact in sorted(contacts, key=lambda one: (key(one), one)):
+        before = episodes and episodes[-1][-1]
+        if not before or key(before) != key(contact) or contact.first_s // 60 - before.first_s // 60 > QUIET_MINUTES:
+            episodes.append([])
+        episodes[-1].append(contact)
+    return episodes
 
 
-def _runs(rows):
-    runs = []
-    for key, minute, value in sorted(rows):
-        if not runs or runs[-1][0] != key or minute - runs[-1][1][-1][0] > QUIET_MINUTES:
-            runs.append((key, []))
-        runs[-1][1].append((minute, value))
-    return runs
-
-
-def _peak(run, length_minutes, measure):
-    """Windows begin at each multiple of their length, and halfway between."""
-    windows = defaultdict(list)
-    for minute, value in run:
-        for shift in {0, length_minutes // 2}:
-            windows[shift, (minute + shift) // length_minutes].append(value)
-    return max(map(measure, windows.values()))
+def _peak(episode, span_s, measure):
+    """A window is any run of contacts that lies wholly within the span."""
+    runs = (episode[begin:end] for begin in range(len(episode)) for end in range(begin + 1, len(episode) + 1))
+    return max(measure(run) for run in runs if max(one.last_s for one in run) - run[0].first_s < span_s)

@@ -1,15 +1,18 @@
 import gzip
 import random
+from dataclasses import replace
 
 import pytest
 
 import flowwarden
 from benchmarks import scoreboard
 from flowwarden.config import Config
+from flowwarden.detection import share
 from flowwarden.inputs.reader import FlowReader
 from flowwarden.model.flow import FlowBatch
 from flowwarden.run.analysis import Analysis
-from flowwarden.tables import spill
+from flowwarden.tables import row_buffer
+from flowwarden.triage.ranking import rank
 from tests.support import traffic
 from tests.support.renderers import lines, zeek
 from tests.support.tables import source
@@ -17,16 +20,20 @@ from tests.support.tables import source
 VM = scoreboard.VM
 
 
-@pytest.mark.parametrize(("batch_rows", "budget_bytes"), [(97, 2**30), (500, 30_000)])
-def test_findings_do_not_depend_on_order_batches_or_spilling(batch_rows, budget_bytes, monkeypatch):
-    content = source(zeek(traffic.eventful_day() + traffic.periodic()))
+@pytest.mark.parametrize(("batch_rows", "budget_bytes", "share_rows"), [(97, 2**30, 10**6), (500, 30_000, 100)])
+def test_findings_do_not_depend_on_order_batches_shares_or_spilling(batch_rows, budget_bytes, share_rows, monkeypatch):
+    many = [replace(one, src=f"198.18.{n // 250}.{n % 250}", dst="10.0.0.6") for n, one in enumerate(traffic.flood())]
+    many += [one for n in range(40) for one in traffic.guessing(f"198.51.100.{n}", sessions=2)]
+    content = source(zeek(traffic.eventful_day() + traffic.periodic(period_s=1800) + many))
     expected = [finding.to_json() for finding in flowwarden.detect(content)]
-    monkeypatch.setattr(spill, "MEMORY_BUDGET_BYTES", budget_bytes)
-    monkeypatch.setattr(spill, "PART_BYTES", budget_bytes)
+    monkeypatch.setattr(row_buffer, "MEMORY_BUDGET_BYTES", budget_bytes)
+    monkeypatch.setattr(share, "SHARE_ROWS", share_rows)
     analysis, (batch,) = Analysis(Config()), FlowReader(content)
+    intake = analysis.new_intake()
     for frame in batch.frame.sample(fraction=1, shuffle=True, seed=1).iter_slices(batch_rows):
-        analysis.add(FlowBatch(frame))
-    assert [finding.to_json() for finding in analysis.finish()] == expected
+        intake.add(FlowBatch(frame))
+    assert [finding.to_json() for finding in rank(analysis.findings(intake, analysis.sites(intake)))] == expected
+    assert len(expected) == 7
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,10 @@ import urllib.request
 from dataclasses import replace
 
 import pytest
+from flowwarden.detection.live_windows import FORGOTTEN
 
 import flowwarden
 from flowwarden.config import Config, Watching
-from flowwarden.detection.live_windows import FORGOTTEN
 from flowwarden.errors import FlowwardenError
 from tests.support import renderers, traffic
 from tests.support.processes import FLOWWARDEN, essence, eventually, note, records_stored, running, stored, watching

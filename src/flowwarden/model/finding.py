@@ -106,13 +106,13 @@ class Finding:
             "source": self.source,
             "target": self.target,
             "port": self.port,
-            "scope": self.scope,
             "campaign": self.campaign,
             "first_seen": iso_time(self.first_seen),
             "last_seen": iso_time(self.last_seen),
             "flows": self.flows,
             "summary": self.summary,
             "evidence": self.evidence,
+            "scope": self.scope,
         }
 
     @classmethod
