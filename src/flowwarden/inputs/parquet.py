@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import IO
 
 import polars as pl
@@ -66,5 +67,9 @@ def _slices(table: pl.LazyFrame, known: Format, meter: str, rows: range) -> Iter
 
 
 def _in_parts(rows: Rows) -> Iterator[Rows]:
-    frames = [rows.frame] if rows.has_numbers_as_text else rows.frame.iter_slices(_ROWS_IN_A_PART)
-    return (replace(rows, frame=frame) for frame in frames)
+    """Cut where the row groups meet, so that no part has to be copied into one piece."""
+    if rows.has_numbers_as_text:
+        yield rows
+        return
+    for first, end in pairwise(accumulate(rows.frame.drop(LINE).to_series().chunk_lengths(), initial=0)):
+        yield from (replace(rows, frame=part) for part in rows.frame[first:end].iter_slices(_ROWS_IN_A_PART))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from flowwarden.inputs.scanning.scratch import Scratch
 from flowwarden.inputs.scanning.words import MARGIN_BYTES
 
 # A string this short lies in its view, after the size. A longer one lies in a buffer.
@@ -24,6 +25,7 @@ _memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_ssize_t, c_i
     ("PyMemoryView_FromMemory", ctypes.pythonapi)
 )
 _READ_ONLY = 0x100
+_text = Scratch(np.uint8)
 
 
 class _Stream(ctypes.Structure):
@@ -54,7 +56,7 @@ class Strings(NamedTuple):
 
 
 def chunks(column: pl.Series) -> Iterator[Strings]:
-    """Copies of the column's chunks. It stops early if Polars does not hand them out as views."""
+    """Copies of the column's chunks, each good until the next. It stops early if Polars does not hand them out as views."""
     capsule = column.__arrow_c_stream__()
     stream = _Stream.from_address(_pointer_in(capsule, b"arrow_array_stream"))
     schema, array = _Schema(), _Array()
@@ -75,7 +77,8 @@ def _copied(array: _Array) -> Strings:
     views = _bytes_at(views_address, (array.offset + array.length) * VIEW.itemsize)[array.offset * VIEW.itemsize :]
     sizes = _bytes_at(sizes_address, len(addresses) * ctypes.sizeof(c_int64)).view(np.int64).tolist()
     margin = np.zeros(MARGIN_BYTES, np.uint8)
-    text = np.concatenate([margin, views, *map(_bytes_at, addresses, sizes), margin])
+    parts = [margin, views, *map(_bytes_at, addresses, sizes), margin]
+    text = np.concatenate(parts, out=_text.take(sum(map(len, parts))))
     views_end = MARGIN_BYTES + len(views)
     return Strings(text, text[MARGIN_BYTES:views_end].view(VIEW), np.cumsum([views_end, *sizes]))
 

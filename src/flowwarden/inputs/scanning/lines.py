@@ -164,7 +164,7 @@ def _read_column(
         # The cells of a misshapen line end before they start, which no reader takes.
         first, start, end = tile.first_stops[uint64(line)], MARGIN_BYTES + 1, MARGIN_BYTES
         if first != _MISSHAPEN:
-            start, end = tile.stops[uint64(first + position)] + 1, int64(tile.stops[uint64(first + position + 1)])
+            start, end = tile.stops[uint64(first + position)] + 1, tile.stops[uint64(first + position + 1)]
         cells.starts[uint64(line)], cells.ends[uint64(line)] = start, end
     if field.spelling == Spelling.INTEGER:
         read_integers(cells, count, column, states)

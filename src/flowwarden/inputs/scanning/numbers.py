@@ -67,7 +67,8 @@ def _leading_digits(text: Array, at: int) -> tuple[int, int]:
 def _leading_digits_of(word: uint64) -> tuple[int, int]:
     digits = word ^ ZERO_DIGITS
     count = lowest_bit(non_digits(digits)) >> 3
-    return int64(_value_of(digits << uint64(8 * (WORD_BYTES - count)))) if count else 0, count
+    value = _value_of(digits << uint64(8 * (WORD_BYTES - count))) if count else uint64(0)
+    return int64(value), count  # type: ignore[return-value]
 
 
 @step

@@ -6,6 +6,7 @@ from numpy import int64, uint64
 
 from flowwarden.inputs.scanning.addresses import read_addresses
 from flowwarden.inputs.scanning.arrow import MAX_INLINE_BYTES, SIZE_BYTES, VIEW, Strings, chunks
+from flowwarden.inputs.scanning.scratch import Scratch
 from flowwarden.inputs.scanning.words import MARGIN_BYTES, Cells, room_for_cells
 from flowwarden.kernels import Array, kernel
 from flowwarden.model.addresses import AddressBook, from_halves
@@ -14,17 +15,19 @@ from flowwarden.model.addresses import AddressBook, from_halves
 MIN_SCANNED_ROWS = 2**15
 _CELLS_AT_ONCE = 512
 _VIEW_BYTES = VIEW.itemsize
+_halves = Scratch(np.uint64)
 
 
 def as_addresses(texts: pl.Series, book: AddressBook) -> pl.Series:
     """Anything that is no address becomes null. The book reads what the kernel is not sure about."""
     if len(texts) < MIN_SCANNED_ROWS or texts.dtype != pl.String:
         return book.parse(texts)
-    halves, is_read, row = np.zeros((2, len(texts)), np.uint64), np.zeros(len(texts), np.uint8), 0
+    uppers, lowers = _halves.take(2, len(texts))
+    is_read, row = np.zeros(len(texts), np.uint8), 0
     for strings in chunks(texts):
-        _read_views(strings, room_for_cells(strings.text, _CELLS_AT_ONCE), *halves[:, row:], is_read[row:])
+        _read_views(strings, room_for_cells(strings.text, _CELLS_AT_ONCE), uppers[row:], lowers[row:], is_read[row:])
         row += len(strings.views)
-    addresses = from_halves(*halves).rename(texts.name)
+    addresses = from_halves(uppers, lowers).rename(texts.name)
     if len(unread := np.flatnonzero(is_read == 0)):
         addresses = addresses.scatter(unread, book.parse(texts.gather(unread)))
     return addresses.set(texts.is_null(), None) if texts.has_nulls() else addresses

@@ -1,6 +1,5 @@
 """Delimited text to a frame with a row for each line, and the lines that the kernel was not sure about."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -11,11 +10,13 @@ import polars as pl
 from flowwarden.inputs.cells import without_missing
 from flowwarden.inputs.scanning import lines
 from flowwarden.inputs.scanning.lines import FIELD, ODD, READ, UNSET, Columns, Dialect, Spelling
+from flowwarden.inputs.scanning.scratch import Scratch
 from flowwarden.inputs.scanning.symbols import no_symbols, spellings
 from flowwarden.model.addresses import from_halves
 
 # With more odd lines than this, the text is not of the kind that the kernel is for.
 _MAX_ODD_SHARE, _ODD_LINES_ALLOWANCE = 0.05, 100
+_values, _states = Scratch(np.uint64), Scratch(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -42,23 +43,6 @@ class Scanned:
             yield Scanned(self.frame[first:end], [end - first], self.odd_rows[odd] - first, self.odd_lines[odd])
 
 
-class _Room(threading.local):
-    """Each thread's memory to work in. Touching fresh memory for every block would cost more than reading it."""
-
-    def __init__(self) -> None:
-        self.tile = lines.empty_tile()
-        self._values = np.empty(0, np.uint64)
-
-    def for_values(self, column_count: int, row_count: int) -> np.ndarray:
-        size = column_count * row_count
-        if size > len(self._values):
-            self._values = np.empty(size + size // 8, np.uint64)
-        return self._values[:size].reshape(column_count, row_count)
-
-
-_room = _Room()
-
-
 def scan(texts: Sequence[bytes], dialect: Dialect, fields: Sequence[Field]) -> Scanned | None:
     """Each text ends with a line end. None if too much of them is odd."""
     arrays = [np.frombuffer(text, np.uint8) for text in texts]
@@ -68,10 +52,10 @@ def scan(texts: Sequence[bytes], dialect: Dialect, fields: Sequence[Field]) -> S
     # Short lines are no rows, and must not cost the memory of wide ones.
     if row_count * dialect.width > sum(map(len, texts)):
         return None
-    plan, symbols, tile = _plan(fields), no_symbols(), _room.tile
+    plan, symbols, tile = _plan(fields), no_symbols(), lines.empty_tile()
     columns = Columns(
-        _room.for_values(plan["upper_column"][-1] + 1, row_count),
-        np.empty((len(fields), row_count), np.uint8),
+        _values.take(int(plan["upper_column"][-1]) + 1, row_count),
+        _states.take(len(fields), row_count),
         np.empty(row_count, np.uint32),
     )
     for array, row in zip(arrays, first_rows, strict=True):
@@ -114,5 +98,5 @@ def _column(field: Field, values: np.ndarray, uppers: np.ndarray, states: np.nda
             column = pl.Series(field.name, values.view(np.float64).copy())
         case Spelling.INTEGER:
             fits = field.narrow_type is not None and values.max() <= np.iinfo(field.narrow_type).max
-            column = pl.Series(field.name, values.astype(field.narrow_type if fits else np.int64))
+            column = pl.Series(field.name, values.view(np.int64).astype(field.narrow_type if fits else np.int64))
     return column if states.max() == READ else column.set(pl.Series(states != READ), None)
