@@ -50,10 +50,7 @@ def _whole_lines(parts: list[bytes]) -> tuple[bytes, bytes]:
 
 def _with_few_lines(block: bytes) -> Iterator[bytes]:
     # Counting every line end would slow the usual block.
-    if (
-        len(block) <= MAX_BLOCK_LINES
-        or block[::_SAMPLE_STEP_BYTES].count(b"\n") * _SAMPLE_STEP_BYTES <= MAX_BLOCK_LINES
-    ):
+    if block[::_SAMPLE_STEP_BYTES].count(b"\n") * _SAMPLE_STEP_BYTES <= MAX_BLOCK_LINES:
         yield block
         return
     start = 0

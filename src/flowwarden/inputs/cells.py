@@ -49,20 +49,15 @@ def typed_fields(rows: Rows, date_order: str | None, zone: tzinfo | None, addres
     ready = _READY_IF_SCANNED if rows.is_scanned else _READY_IF_TYPED
     columns, problems = [], []
     for name, dtype in frame.schema.items():
-        if (
-            name not in kinds
-            or name in rows.format.spare_times
-            or (kinds[name] in ready and dtype == DTYPES[kinds[name]])
-        ):
+        is_ready = kinds.get(name) in ready and dtype == DTYPES[kinds[name]]
+        if is_ready or name not in kinds or name in rows.format.spare_times:
             continue
         raw = frame[name]
         if kinds[raw.name] == Cell.ADDRESS and not raw.dtype.is_nested():
             typed = as_addresses(raw, addresses)
             if typed.null_count() > raw.null_count():
-                if not without_missing(raw.filter(typed.is_null())).count():
-                    columns.append(typed)
-                    continue
-                raw = without_missing(raw)
+                has_unreadable = without_missing(raw.filter(typed.is_null())).count() > 0
+                raw = without_missing(raw) if has_unreadable else typed
         else:
             is_symbol = raw.dtype == pl.String and kinds[raw.name] in SYMBOL_CELLS
             raw = raw if rows.is_scanned else without_missing(_as_symbols(raw) if is_symbol else raw)

@@ -123,12 +123,12 @@ class FlowReader:
 
     def unpaired(self) -> Iterator[FlowBatch | pl.DataFrame]:
         """Flow batches, and frames of one-way records."""
+        # One thread reads, workers parse and convert, and this one keeps the accounts in the order of the input.
         parts = gathered(self._parsed(self._read_all()))
-        for part, result in self._spread(self._convert, parts if self._is_small else one_ahead(parts)):
-            for kept in self._accounted(part, result):
-                self.stats.flows += len(kept.frame) if isinstance(kept, FlowBatch) else 0
-                if len(kept.frame if isinstance(kept, FlowBatch) else kept):
-                    yield kept
+        for part in self._converted(parts if self._is_small else one_ahead(parts)):
+            self.stats.flows += len(part.frame) if isinstance(part, FlowBatch) else 0
+            if len(part.frame if isinstance(part, FlowBatch) else part):
+                yield part
 
     def still_open(self) -> pl.DataFrame:
         """After `unpaired`: the connections of which there were only interim reports, unless those kept their rows."""
@@ -138,17 +138,25 @@ class FlowReader:
     def has_read_any(self) -> bool:
         return bool(self.stats.records or self.stats.packets or self._sound_files > len(self._conversion.refused))
 
-    def _convert(self, part: Rows | FlowBatch) -> pl.DataFrame:
-        return self._conversion.convert(part) if isinstance(part, Rows) else part.frame
+    def _converted(self, parts: Iterable[Rows | FlowBatch]) -> Iterator[FlowBatch | pl.DataFrame]:
+        # The other batches are too large to hold several of.
+        for is_typed, run in groupby(parts, lambda part: isinstance(part, Rows) and not part.has_numbers_as_text):
+            if is_typed:
+                for rows, result in self._spread(self._conversion.convert, cast(Iterable[Rows], run)):
+                    yield from self._accounted(rows, result)
+                continue
+            for part in run:
+                if isinstance(part, FlowBatch):
+                    yield replace(part, frame=self._conversion.in_range(part.frame))
+                else:
+                    yield from self._accounted(part)
 
     def _accounted(
-        self, rows: Rows | FlowBatch, result: Callable[[], pl.DataFrame]
+        self, rows: Rows, result: Callable[[], pl.DataFrame] | None = None
     ) -> Iterator[FlowBatch | pl.DataFrame]:
-        if isinstance(rows, FlowBatch):
-            yield replace(rows, frame=self._conversion.in_range(result()))
-            return
+        """`result` waits for their conversion, if a worker has begun it."""
         try:
-            converted = self._conversion.account(result(), rows)
+            converted = self._conversion.account(result() if result else self._conversion.convert(rows), rows)
             parts: list[FlowBatch | pl.DataFrame] = [converted]
             if rows.meter == LOGINS:
                 parts = []
@@ -158,8 +166,8 @@ class FlowReader:
         except FAILURES as error:
             files = rows.frame.partition_by(FILE)
             if len(files) > 1:
-                for one, its_result in in_turn(self._convert, (replace(rows, frame=frame) for frame in files)):
-                    yield from self._accounted(one, its_result)
+                for frame in files:
+                    yield from self._accounted(replace(rows, frame=frame))
             else:
                 self._refuse(rows.frame[FILE][0], error)
             return

@@ -17,14 +17,14 @@ _NARROW_TYPES: Mapping[Cell, type[np.integer]] = {Cell.PORT: np.uint16, Cell.PRO
 
 
 def scan_tidy(texts: Sequence[bytes], layout: Layout) -> Scanned | None:
-    """By the kernel."""
+    """By the kernel, which sets aside the lines that are no such rows."""
     if sum(map(len, texts)) < MIN_SCANNED_BYTES or not (fields := _fields_to_scan(max(texts, key=len), layout)):
         return None
     return scan(texts, Dialect(ord(layout.separator), ord(layout.comment_mark), len(layout.header)), fields)
 
 
 def _fields_to_scan(text: bytes, layout: Layout) -> list[Field]:
-    """None but for logs as machines write them: addresses, numbers and symbols, with no quotes."""
+    """There are none but for logs as machines write them: addresses, numbers and symbols, with no quotes."""
     # Odd lines tend to be at the ends.
     line = _line_at(text, text.rfind(b"\n", 0, len(text) // 2) + 1)
     if '"' in line or (dtypes := _guess_dtypes(line, layout)) is None:

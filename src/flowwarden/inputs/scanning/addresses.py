@@ -32,6 +32,7 @@ def read_addresses(cells: Cells, count: int, uppers: Array, lowers: Array, is_re
 
 @step
 def _ipv4(word: uint64, next_word: uint64, size: int) -> tuple[bool, int]:
+    """From a cell's first sixteen bytes, with no branch, so that many cells are read at once."""
     address, is_sure = 0, True
     for _ in range(3):
         digit_count = 1 if _byte_of(word, 1) == _POINT else 2 if _byte_of(word, 2) == _POINT else 3
@@ -40,7 +41,7 @@ def _ipv4(word: uint64, next_word: uint64, size: int) -> tuple[bool, int]:
         taken_bits = uint64(8 * (digit_count + 1))
         word, next_word = word >> taken_bits | next_word << (uint64(64) - taken_bits), next_word >> taken_bits
         address, size = address << 8 | octet, size - digit_count - 1
-    is_octet, octet = _octet(word, size & 3)
+    is_octet, octet = _octet(word, min(max(size, 1), 3))
     return is_sure & is_octet & (size >= 1) & (size <= 3), address << 8 | octet
 
 

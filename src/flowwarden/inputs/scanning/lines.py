@@ -26,7 +26,7 @@ from flowwarden.kernels import Array, Record, kernel, step
 TILE_BYTES = 2**14
 _LINE_END, _RETURN, _SPACE, _DASH, _QUOTE = b'\n\r -"'
 _LAST_ASCII = 127
-# What became of a cell. An odd one is for a more careful reader. The first two are also false and true.
+# What became of a cell. An odd one is for a more careful reader. The steps write whether they read it: 0 or 1.
 ODD, READ, UNSET = range(3)
 _MISSHAPEN = -1
 # As many bytes as a word has bits. Multiplied by this, the lowest bits of a word's bytes meet in its top byte.
@@ -74,9 +74,8 @@ class Tile(NamedTuple):
 def empty_tile() -> Tile:
     size = MARGIN_BYTES + TILE_BYTES + _GROUP_BYTES
     text = np.zeros(size, np.uint8)
-    return Tile(
-        text, np.zeros(size, np.uint8), np.empty(size, np.int32), np.empty(size, np.int32), room_for_cells(text, size)
-    )
+    stops, first_stops = np.empty((2, size), np.int32)
+    return Tile(text, np.zeros_like(text), stops, first_stops, room_for_cells(text, size))
 
 
 @kernel
@@ -107,6 +106,7 @@ def scan_lines(
 
 @step
 def _find_stops(text: Array, separator: int, tile: Tile) -> int:
+    """Copies the text into the tile. Returns how many stops it has."""
     copy = tile.text[MARGIN_BYTES:]
     for at in range(len(text)):
         byte = copy[uint64(at)] = text[uint64(at)]
@@ -148,10 +148,8 @@ def _find_lines(tile: Tile, stop_count: int, dialect: Dialect, offset: int, offs
         opening = byte_at(text, start)
         opens_well = opening != dialect.comment_mark and opening != dialect.separator and opening <= _LAST_ASCII
         is_row = int64(cells_end) - first == dialect.width and opens_well and ends_well
-        tile.first_stops[uint64(line)], offsets[uint64(line)] = (
-            first if is_row else _MISSHAPEN,
-            offset + start - MARGIN_BYTES,
-        )
+        tile.first_stops[uint64(line)] = first if is_row else _MISSHAPEN
+        offsets[uint64(line)] = offset + start - MARGIN_BYTES
         first, line = last, line + 1
 
 
@@ -174,11 +172,19 @@ def _read_column(
         read_addresses(cells, count, values[field.upper_column, row:], column, states)
     else:
         read_symbols(cells, count, symbols, column, states)
+    _mark_unset(cells, count, column, states)
+
+
+@step
+def _mark_unset(cells: Cells, count: int, values: Array, states: Array) -> None:
+    """Among the cells that were not read, the empty ones and the dashes. All of them get the value 0."""
     is_all_read = True
-    for line in range(count):
-        is_all_read &= states[uint64(line)] == READ
-    for line in range(0 if is_all_read else count):
-        if states[uint64(line)] != READ:
-            start, end = cells.starts[uint64(line)], cells.ends[uint64(line)]
-            is_unset = start == end or (start + 1 == end and byte_at(tile.text, start) == _DASH)
-            states[uint64(line)], column[uint64(line)] = UNSET if is_unset else ODD, 0
+    for cell in range(count):
+        is_all_read &= states[uint64(cell)] == READ
+    if is_all_read:
+        return
+    for cell in range(count):
+        if states[uint64(cell)] != READ:
+            start, end = cells.starts[uint64(cell)], cells.ends[uint64(cell)]
+            is_unset = start == end or (start + 1 == end and byte_at(cells.text, start) == _DASH)
+            states[uint64(cell)], values[uint64(cell)] = UNSET if is_unset else ODD, 0

@@ -46,6 +46,7 @@ def _read_views(strings: Strings, cells: Cells, uppers: Array, lowers: Array, is
             )
             start = inline if view.size <= MAX_INLINE_BYTES else outside
             end = start + int64(view.size)
+            # The view of a null may point anywhere.
             is_inside = (start >= 0) & (start <= end) & (end <= len(strings.text) - MARGIN_BYTES)
             cells.starts[uint64(cell)], cells.ends[uint64(cell)] = (start, end) if is_inside else (0, 0)
         read_addresses(cells, count, uppers[first:], lowers[first:], is_read[first:])

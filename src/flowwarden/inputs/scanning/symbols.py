@@ -11,6 +11,7 @@ from flowwarden.kernels import Array, step
 
 _SLOT_BITS = 17
 _MAX_SYMBOLS, _MAX_WORDS, _MAX_PROBES = 2 ** (_SLOT_BITS - 1), 2**18, 64
+# The multiplier of Fibonacci hashing.
 _MIXER = uint64(0x9E3779B97F4A7C15)
 # No cell holds a line end, so these fill a spelling's last word and set it off from the next.
 _LINE_ENDS = uint64(0x0A0A0A0A0A0A0A0A)
@@ -48,7 +49,7 @@ def read_symbols(cells: Cells, count: int, symbols: Symbols, codes: Array, is_re
 @step
 def _code_of(text: Array, start: int, end: int, symbols: Symbols) -> int:
     """0 if there is no room for another."""
-    whole_words, rest_bytes = (end - start) >> 3, (end - start) & 7
+    whole_words, rest_bytes = (end - start) // WORD_BYTES, (end - start) % WORD_BYTES
     kept = (uint64(1) << uint64(8 * rest_bytes)) - uint64(1)
     last = word_at(text, end - rest_bytes) & kept | _LINE_ENDS & ~kept
     mixed = last * _MIXER

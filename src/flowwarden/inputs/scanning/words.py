@@ -28,7 +28,7 @@ class Cells(NamedTuple):
 
 
 def room_for_cells(text: np.ndarray, count: int) -> Cells:
-    bounds, words = np.zeros((2, count), np.int64), np.zeros((2, count), np.uint64)
+    bounds, words = np.empty((2, count), np.int64), np.empty((2, count), np.uint64)
     return Cells(text, *bounds, *words)
 
 
