@@ -120,6 +120,11 @@ def test_a_log_that_stamps_whole_windows_shows_guessing_and_no_health_checks(win
     ]
 
 
+def test_refusals_that_only_their_length_would_prove_are_reported_from_such_a_log_but_not_blocked():
+    (finding,) = flowwarden.detect(vpc_log(t.guessing(sessions=80, gap_s=20, received=2300, turns=8), window_s=600))
+    assert (finding.severity, finding.evidence["grounds"]) == ("medium", [])
+
+
 def test_what_goes_on_for_days_is_one_finding_with_whole_counts():
     scan = [replace(one, time_s=n * 2000) for n, one in enumerate(t.scan(ports=200) * 2)]
     (finding,) = detect(scan)

@@ -172,7 +172,9 @@ def _orient(conversations: Conversations, serving: Array, own: Array, into: Orie
     for at in range(len(rows)):
         row, before = rows[at], rows[max(at - 1, 0)]
         # Conversations of one pair of hosts come together.
-        if at and (row.pair == before.pair) & (row.origin == before.origin) & (not states_own_end(row.marks | before.marks)):
+        if at and (row.pair == before.pair) & (row.origin == before.origin) & (
+            not states_own_end(row.marks | before.marks)
+        ):
             into.own_ends[at] = into.own_ends[at - 1]
         else:
             interface_hash = conversations.origins[row.origin].interface_hash

@@ -34,10 +34,14 @@ from flowwarden.model.wording import counted
 _TECHNIQUE = Technique("T1110.001", "Brute Force: Password Guessing")
 # Refusals are all alike, but the answers to real requests are not.
 _ALIKE_FACTOR = 1.1
+# What a server with an RSA host key sends in a refusal, at most, headers included.
+_RSA_REFUSAL_IP_BYTES = 3400
 
 _port, _inside, _is_login = pl.col("dst_port"), pl.col("src_local"), pl.col("is_login")
 _refusals, _short, _logins = pl.col("login_refusals"), pl.col("short"), pl.col("logins")
 _is_ssh = pl.col("is_ssh") | pl.any_horizontal(_port == port for port in ports_of("SSH"))
+# Sessions this small are refusals unless they were very quick, which a log of aggregation windows does not show.
+_lacks_only_times = (pl.col("resolution_s") > 0) & (pl.col("largest_reply_bytes") <= _RSA_REFUSAL_IP_BYTES)
 _attempts = _refusals + _short
 # A session that ends with the key exchange is what ssh-keyscan makes. Only many with one host are suspect.
 _attempts_on_one_host = _attempts + as_visits(pl.col("key_exchanges"))
@@ -80,7 +84,7 @@ class BruteForce(Detector):
         totals: dict[str, pl.Expr | Array] = {
             "suspects": pl.col("suspects"),
             "refusals": _refusals,
-            "undecided_ssh": pl.when(_is_ssh).then(_short).otherwise(0),
+            "undecided_ssh": pl.when(_is_ssh & ~_lacks_only_times).then(_short).otherwise(0),
             "scheduled": np.where(is_scheduled, view.array("suspects"), 0),
         }
         return signals_of(
