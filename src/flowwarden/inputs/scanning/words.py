@@ -28,13 +28,13 @@ class Cells(NamedTuple):
 
 
 def room_for_cells(text: np.ndarray, count: int) -> Cells:
-    bounds, words = np.zeros((2, count), np.int64), np.zeros((2, count), np.uint64)
+    bounds, words = np.empty((2, count), np.int64), np.empty((2, count), np.uint64)
     return Cells(text, *bounds, *words)
 
 
 @step
 def byte_at(text: Array, at: int) -> int:
-    return int64(text[uint64(at)])
+    return int64(text[uint64(at)])  # type: ignore[return-value]
 
 
 @step
