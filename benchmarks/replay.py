@@ -25,7 +25,7 @@ def blocked_in_replay(inputs, step_s=900):
         responder = Responder(state, config.response, [], None)
         for (now_s,), step in steps.partition_by("now_s", as_dict=True).items():
             analysis.take(Delivery("replay", [FlowBatch(step.drop("now_s"))]), now_s)
-            analysis.settle()
+            analysis.store()
             analysis.review()
             with state.transaction():
                 analysis.save(now_s)

@@ -12,12 +12,12 @@ from pydantic import BaseModel, Field
 from flowwarden.console.desk import Desk, finding_row
 from flowwarden.console.scoring import scores_as_json
 from flowwarden.model.addresses import parse_network
-from flowwarden.model.finding import Severity
+from flowwarden.model.finding import Severity, iso_wall_time
 from flowwarden.state.blocks import Status, active_blocks
 from flowwarden.state.database import State
 from flowwarden.state.finding_rows import with_evidence
 from flowwarden.state.health import health
-from flowwarden.state.verdicts import Action, history
+from flowwarden.state.verdicts import Action, Change, history
 from flowwarden.views.listing import Query, Show, Sort, count_findings, list_findings
 
 _ACTOR, _MOST_ROWS = "api", 10_000
@@ -33,7 +33,7 @@ _RECORDS = {
 class Review(BaseModel):
     time: str
     actor: str
-    action: Action
+    action: Action | Change
     comment: str
 
 
@@ -44,6 +44,7 @@ class Finding(BaseModel):
     source: str | None
     target: str | None
     port: int | None
+    scope: str | None
     campaign: str | None
     first_seen: str | None
     last_seen: str | None
@@ -53,6 +54,8 @@ class Finding(BaseModel):
     verdict: str | None
     comment: str | None
     suppressed: bool
+    # When later records cleared it.
+    withdrawn: str | None
     history: list[Review]
 
 
@@ -96,6 +99,7 @@ class Scores(BaseModel):
 
 def _as_json(state: State, row: Any) -> dict[str, Any]:
     triage = {name: row[name] for name in ("verdict", "comment", "suppressed")}
+    triage["withdrawn"] = row["withdrawn_s"] and iso_wall_time(row["withdrawn_s"])
     return with_evidence(state, row).to_json() | triage | {"history": history(state, row["id"])}
 
 

@@ -80,7 +80,7 @@ def reading_routes(desk: Desk, csrf: str) -> APIRouter:
 
     @router.get("/verdicts.jsonl")
     def verdicts() -> Response:
-        """Unreviewed findings go too, since a flow that no line names counts as benign.
+        """Unreviewed findings go too, unless withdrawn, since a flow that no line names counts as benign.
 
         The first line that fits a flow names it, so those that name both parties come before those that span many.
         """
@@ -88,14 +88,13 @@ def reading_routes(desk: Desk, csrf: str) -> APIRouter:
             rows = state.rows(
                 "SELECT *, json_extract(document, '$.family') AS family, "
                 "json_extract(document, '$.source_addresses') AS sources FROM findings JOIN evidence USING (id) "
-                "WHERE superseded_by IS NULL "
+                "WHERE superseded_by IS NULL AND (withdrawn_s IS NULL OR verdict IS NOT NULL) "
                 "ORDER BY source IS NULL, target IS NULL, port IS NULL, verdict IS NULL AND NOT suppressed, level DESC"
             )
         lines = [
-            as_finding(row, {"family": row["family"]}).to_json()
-            | {"source": source, "verdict": row["verdict"] or ("dismissed" if row["suppressed"] else None)}
+            as_finding(row, {"family": row["family"], "source_addresses": json.loads(row["sources"] or "[]")}).to_json()
+            | {"verdict": row["verdict"] or ("dismissed" if row["suppressed"] else None)}
             for row in rows
-            for source in json.loads(row["sources"] or "null") or [row["source"]]
         ]
         return Response("".join(json.dumps(line) + "\n" for line in lines), media_type="application/jsonl")
 

@@ -2,7 +2,7 @@
 
 import io
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ from flowwarden.history.tables import Table, date_of
 from flowwarden.model.addresses import format_addresses
 from flowwarden.model.hosts import Hosts
 from flowwarden.state.database import StateError
+from flowwarden.threads import in_threads
 
 # A read skips whole files by the manifest, and then row groups by their statistics.
 FILE_ROWS, _GROUP_ROWS = 2**19, 2**15
@@ -48,8 +49,8 @@ class Selection:
     """What to read of a day. None stands for everything."""
 
     buckets: Sequence[int] | None = None
-    # Values of `src_ip`, as text.
-    sources: Sequence[str] | None = None
+    # On the columns as the files hold them, so with addresses as text.
+    condition: pl.Expr | None = None
     columns: Sequence[str] | None = None
 
     def of_sources(self, sources: pl.Series) -> "Selection":
@@ -58,10 +59,15 @@ class Selection:
         buckets = [
             one for one in np.unique(hosts.table["bucket"]).tolist() if self.buckets is None or one in self.buckets
         ]
-        return Selection(buckets, format_addresses(distinct).to_list(), self.columns)
+        return Selection(buckets, is_among("src_ip", distinct), self.columns)
 
     def touches(self, entry: Entry) -> bool:
         return self.buckets is None or any(bucket in entry.row_counts for bucket in self.buckets)
+
+
+def is_among(column: str, values: pl.Series) -> pl.Expr:
+    """A `Selection`'s condition on a column of addresses."""
+    return pl.col(column).is_in(format_addresses(values).to_list())
 
 
 class LostFileError(StateError):
@@ -98,11 +104,28 @@ class Files:
             raise
         return entries
 
+    def write_all(self, writes: Iterable[Callable[[], list[Entry]]]) -> list[Entry]:
+        """Several calls of `write`, in threads. If one fails, the files of those before it are deleted."""
+        written: list[Entry] = []
+        try:
+            for entries in in_threads(writes):
+                written += entries
+        except BaseException:
+            self.discard(entry.name for entry in written)
+            raise
+        return written
+
     def read(self, entries: Iterable[Entry], selection: Selection | None = None) -> list[pl.DataFrame]:
         """A frame for each file that has some of the rows. It may raise `LostFileError`."""
-        selection = selection or Selection()
-        frames = (self._read(entry, selection) for entry in entries if selection.touches(entry))
-        return [addresses.as_numbers(frame) for frame in frames if len(frame)]
+        return addresses.as_numbers(self._read_all(entries, selection or Selection()))
+
+    def read_together(self, entries: Iterable[Entry], selection: Selection | None = None) -> list[pl.DataFrame]:
+        """Like `read`, but one frame at most, which is quicker for many small files."""
+        frames = self._read_all(entries, selection or Selection())
+        return addresses.as_numbers([pl.concat(frames, how="diagonal_relaxed", rechunk=True)]) if frames else []
+
+    def _read_all(self, entries: Iterable[Entry], selection: Selection) -> list[pl.DataFrame]:
+        return list(filter(len, (self._read(entry, selection) for entry in entries if selection.touches(entry))))
 
     def _read(self, entry: Entry, selection: Selection) -> pl.DataFrame:
         if (source := self.folder.verified(entry.name, entry.checksum)) is None:
@@ -112,8 +135,8 @@ class Files:
             columns = layout_of(entry.table).decoded(rows.collect_schema().names())
             if selection.buckets is not None and not entry.row_counts.keys() <= set(selection.buckets):
                 rows = rows.filter(pl.col("bucket").is_in(list(selection.buckets)))
-            if selection.sources is not None:
-                rows = rows.filter(pl.col("src_ip").is_in(selection.sources))
+            if selection.condition is not None:
+                rows = rows.filter(selection.condition)
             return rows.select(columns[name] for name in selection.columns or columns).collect()
         except FileNotFoundError as error:
             raise LostFileError(entry) from error

@@ -48,7 +48,8 @@ class Fingerprints:
         is_unseen = np.ones(len(flows), np.bool_)
         by_day = list(_by_day(flows, salt))
         own_part, compared_part = (_WATCH_PART, _BATCH_PART) if only_against_batch_runs else (_BATCH_PART, None)
-        if self._unwritten_rows >= _MAX_HELD_ROWS:
+        # `watch` commits often, and must be able to take flows in while the disk is full.
+        if self._unwritten_rows >= _MAX_HELD_ROWS and not only_against_batch_runs:
             self.write()
         with self._lock:
             # Whatever can fail comes before the first change.
@@ -61,17 +62,29 @@ class Fingerprints:
             self._unwritten_rows += int(is_unseen.sum())
         return pl.Series("is_unseen", is_unseen)
 
+    def holds(self, flows: pl.DataFrame) -> pl.Series:
+        """A mask of the flows that any run has stored, this one too."""
+        self.write()
+        is_held = np.zeros(len(flows), np.bool_)
+        for day, rows, fingerprints in _by_day(flows, salt=""):
+            for hour in np.unique(_hours_of(fingerprints)).tolist():
+                for stored in self._store.read(Table.FINGERPRINTS, day, [hour]):
+                    is_held[rows] |= np.isin(fingerprints, stored["fingerprint"].to_numpy())
+        return pl.Series("is_held", is_held)
+
     def write(self) -> None:
         with self._lock:
             for (day, part), arrays in list(self._unwritten.items()):
                 fingerprints = np.sort(np.concatenate(arrays))
-                hours = ((fingerprints >> FINGERPRINT_HASH_BITS) // 3600).astype(np.uint8)
-                self._store.append(
-                    Table.FINGERPRINTS, day, pl.DataFrame({"bucket": hours, "fingerprint": fingerprints}), part
-                )
+                filed = pl.DataFrame({"bucket": _hours_of(fingerprints), "fingerprint": fingerprints})
+                self._store.append(Table.FINGERPRINTS, day, filed, part)
                 del self._unwritten[day, part]
                 compact(self._store, Table.FINGERPRINTS, day, part)
             self._unwritten_rows = 0
+
+
+def _hours_of(fingerprints: Array) -> Array:
+    return ((fingerprints >> FINGERPRINT_HASH_BITS) // 3600).astype(np.uint8)
 
 
 def _by_day(flows: pl.DataFrame, salt: str) -> Iterator[tuple[int, Array, Array]]:

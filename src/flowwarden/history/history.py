@@ -11,6 +11,7 @@ from flowwarden.history.files import FILE_ROWS
 from flowwarden.history.fingerprints import Fingerprints
 from flowwarden.history.migration import move_frames
 from flowwarden.history.records import StoredRecords
+from flowwarden.history.reports import StoredReports
 from flowwarden.history.store import Store, bucket_ranges
 from flowwarden.history.tables import HistorySettings, Table
 from flowwarden.model.hosts import Hosts
@@ -29,6 +30,7 @@ class History(Store):
         super().__init__(state, settings, is_writer)
         self._fingerprints = Fingerprints(self, state.folder)
         self._records = StoredRecords(self)
+        self.reports = StoredReports(self, self._fingerprints)
         if is_writer:
             move_frames(state, self)
 
@@ -75,7 +77,7 @@ class History(Store):
 
     def rollup(self, table: Table, days: Iterable[int] | None = None) -> pl.LazyFrame:
         """`EDGE_DAYS` or `HOST_HOURS`, as of the last `roll_up`. The days are read now, into memory."""
-        frames = [frame for day in (self.days(table) if days is None else days) for frame in self.read(table, day)]
+        frames = self.read_days(table, self.days(table) if days is None else list(days))
         return pl.concat(frames).lazy() if frames else pl.LazyFrame(schema=_ROLLUP_SCHEMAS[table])
 
     def first_seen(self, days: Iterable[int] | None = None) -> pl.LazyFrame:

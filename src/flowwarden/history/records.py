@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from flowwarden.history.compaction import compact
-from flowwarden.history.files import Entry, LostFileError
+from flowwarden.history.files import Entry
 from flowwarden.history.hashing import row_hashes
 from flowwarden.history.store import Store
 from flowwarden.history.tables import Table
@@ -40,11 +40,9 @@ class StoredRecords:
 
     def _hashes_of(self, entry: Entry) -> Array:
         if entry.name not in self._cached:
-            try:
-                (records,) = self._store.files.read([entry])
-            except LostFileError:
-                self._store.lose(entry)
+            if not (frames := self._store.read_file(entry)):
                 return np.empty(0, np.uint64)
+            (records,) = frames
             while self._cached and self._cached_rows + len(records) > _MAX_CACHED_ROWS:
                 self._cached_rows -= len(self._cached.popitem(last=False)[1])
             self._cached[entry.name] = np.sort(row_hashes(records, records.columns))

@@ -13,7 +13,9 @@ import logging
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -25,7 +27,7 @@ from flowwarden.history.tables import HistorySettings, Table, date_of
 from flowwarden.state import checkpoints
 from flowwarden.state.database import State, StateError
 
-_OWNER_BYTES = 4
+_OWNER_BYTES, _FOLDER = 4, "history"
 _log = logging.getLogger("flowwarden")
 
 
@@ -43,7 +45,7 @@ class Store:
         self.manifest = Manifest(state)
         known = state.note("history", {"path": "", "owner": secrets.token_hex(_OWNER_BYTES)})
         path = known["path"] if self.settings.path is None or not is_writer else _absolute(self.settings.path)
-        self.files = Files(folder_at(path or str(state.folder / "history")), known["owner"])
+        self.files = Files(folder_at(path or str(state.folder / _FOLDER)), known["owner"])
         if is_writer:
             self._tidy(path)
 
@@ -64,12 +66,24 @@ class Store:
             if entry.name not in present:
                 self._drop(entry)
 
+    def remove(self) -> None:
+        """For a state that is about to go, and never had a commit. Opening the store has deleted its files."""
+        with suppress(OSError):
+            for folder in [*(self._state.folder / _FOLDER).glob("*"), self._state.folder / _FOLDER]:
+                folder.rmdir()
+
     def append(self, table: Table, day: int, frame: pl.DataFrame, part: str = "") -> None:
         self.enter(table, day, self.files.write(table, day, [frame], part), part)
 
     def replace(self, table: Table, day: int, frames: Iterable[pl.DataFrame], part: str = "") -> None:
         """Give the frames in the order of their buckets. With none, the part is removed."""
         self.enter(table, day, self.files.write(table, day, frames, part), part, replaces=True)
+
+    def replace_days(self, table: Table, frames: Mapping[int, pl.DataFrame]) -> None:
+        """All of them, or none."""
+        written = self.files.write_all(partial(self.files.write, table, day, [frame]) for day, frame in frames.items())
+        for day in frames:
+            self.enter(table, day, [entry for entry in written if entry.day == day], replaces=True)
 
     def enter(self, table: Table, day: int, written: Sequence[Entry], part: str = "", replaces: bool = False) -> None:
         """Makes files count that `files` wrote, in this process or another."""
@@ -97,6 +111,22 @@ class Store:
                 return self.files.read(self.entries(table, day, part), selection)
             except LostFileError as error:
                 self.lose(error.entry)
+
+    def read_days(self, table: Table, days: Sequence[int], selection: Selection | None = None) -> list[pl.DataFrame]:
+        """One frame, or none if there are no such rows."""
+        while True:
+            try:
+                return self.files.read_together([one for day in days for one in self.entries(table, day)], selection)
+            except LostFileError as error:
+                self.lose(error.entry)
+
+    def read_file(self, entry: Entry, selection: Selection | None = None) -> list[pl.DataFrame]:
+        """One frame, or none if the file is lost or has no such rows."""
+        try:
+            return self.files.read([entry], selection)
+        except LostFileError as error:
+            self.lose(error.entry)
+            return []
 
     def lose(self, entry: Entry) -> None:
         """Drops a file that could not be read, unless it had been replaced meanwhile."""

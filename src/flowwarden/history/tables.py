@@ -12,6 +12,7 @@ class Table(StrEnum):
 
     CONTACTS = "contacts"  # as `Hosts.named` gives them, with their source's `bucket`
     RECORDS = "records"  # one-way records, as the readers give them
+    REPORTS = "reports"  # interim ones, on connections that have no final record
     FINGERPRINTS = "fingerprints"  # of two-way flows
     FLAGGED = "flagged"  # the contacts that a `model` took for a `family` of attack
     SCORES = "scores"
@@ -22,7 +23,7 @@ class Table(StrEnum):
 
 
 # The bulky tables, which expire first. The others sum a day up.
-DETAIL = frozenset({Table.CONTACTS, Table.RECORDS, Table.FINGERPRINTS, Table.FLAGGED, Table.SCORES})
+DETAIL = frozenset({Table.CONTACTS, Table.RECORDS, Table.REPORTS, Table.FINGERPRINTS, Table.FLAGGED, Table.SCORES})
 # A day is judged together with the day before.
 MIN_KEPT_DAYS = 2
 

@@ -28,7 +28,7 @@ class ReplyBuffer:
         """The records that have their reply, or can have none. Also, if asked, those that are overdue or had ended by then."""
         if self.waiting.is_empty():
             return self.waiting
-        signs = [_BACKWARD.is_in(_FORWARD.implode())]
+        signs = [_BACKWARD.is_in(_FORWARD.implode()), pl.col("start").is_null()]
         if are_overdue:
             signs.append(pl.col(_ARRIVED) <= now_s - self._lateness_s)
         if ended_by_s is not None:
@@ -42,4 +42,8 @@ class ReplyBuffer:
         released, waiting = self.waiting.filter(~is_waiting), self.waiting.filter(is_waiting)
         if len(released):
             self.waiting = waiting if len(waiting) else pl.DataFrame()
-        return released.drop(_ARRIVED)
+        return without_arrivals(released)
+
+
+def without_arrivals(waiting: pl.DataFrame) -> pl.DataFrame:
+    return waiting.drop(_ARRIVED)

@@ -14,6 +14,8 @@ def ingest_summary(stats: IngestStats) -> list[str]:
         lines = [f"Read {files}: {held}."]
     else:
         lines = [f"Read {held}." if amounts else "Read no records."]
+    if stats.known:
+        lines.append(f"Already in the history, and not counted again: {stats.known:,}.")
     for verb, counts in [("Skipped", stats.skipped), ("Repaired", stats.repaired)]:
         lines += [f"{verb} {count:,}: {reason}." for reason, count in counts.most_common() if count]
     by_cause: dict[str, list[str]] = {}

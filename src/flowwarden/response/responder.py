@@ -22,6 +22,10 @@ from flowwarden.state.findings import CURRENT
 
 _MANUAL_PRIORITY = len(Severity)
 _DISCOVER_EVERY_S, _RETRY_S = 300, 5
+_VOID_FINDINGS = {
+    "dismissed or suppressed": "whole.suppressed OR whole.verdict IS 'dismissed'",
+    "withdrawn": "whole.withdrawn_s IS NOT NULL",
+}
 _log = logging.getLogger("flowwarden")
 
 
@@ -140,14 +144,18 @@ class Responder:
         return ended
 
     def lift_dismissed(self, now_s: float) -> list[Block]:
-        """An automatic block goes when its finding is dismissed or suppressed."""
-        is_void = (
-            "SELECT 1 FROM findings AS part JOIN findings AS whole ON whole.id = coalesce(part.superseded_by, part.id) "
-            "WHERE part.id = finding_id AND (whole.suppressed OR whole.verdict IS 'dismissed')"
-        )
-        ended = blocks.blocks_where(self._state, f"expires_s > ? AND NOT is_manual AND EXISTS ({is_void})", now_s)
-        for block in ended:
-            blocks.end_block(self._state, block, "policy", "its finding was dismissed or suppressed", now_s)
+        """An automatic block goes when its finding is dismissed, suppressed or withdrawn."""
+        ended = []
+        for why, condition in _VOID_FINDINGS.items():
+            is_void = (
+                "SELECT 1 FROM findings AS part JOIN findings AS whole ON whole.id = coalesce(part.superseded_by, part.id) "
+                f"WHERE part.id = finding_id AND ({condition})"
+            )
+            for block in blocks.blocks_where(
+                self._state, f"expires_s > ? AND NOT is_manual AND EXISTS ({is_void})", now_s
+            ):
+                blocks.end_block(self._state, block, "policy", f"its finding was {why}", now_s)
+                ended.append(block)
         return ended
 
     def _active(self, now_s: float) -> list[Block]:

@@ -1,129 +1,131 @@
 """The pipeline that goes on from earlier runs: what it is given joins the history, unless it is there already."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from threading import Lock
+from typing import Any
 
 import polars as pl
 
 from flowwarden.history.files import Entry
 from flowwarden.history.history import History
 from flowwarden.history.tables import Table
-from flowwarden.ingest.pairing import MARGIN_S, PERIOD_S, Pairer
+from flowwarden.ingest.pairing import PERIOD_S, Pairer
 from flowwarden.ingest.summarising import merged
+from flowwarden.inputs.conversion import as_batches
+from flowwarden.inputs.reader import FlowReader, nothing_read
 from flowwarden.model.contact import DAY_US
 from flowwarden.model.flow import FlowBatch
 from flowwarden.model.hosts import Hosts
 from flowwarden.model.ingest_stats import IngestStats
+from flowwarden.response.blocked_traffic import OWN_BLOCK, without_blocked
 from flowwarden.run.analysis import Analysis
 from flowwarden.run.intake import Intake, with_names
+from flowwarden.run.models import for_models
 from flowwarden.run.pipeline import Pipeline
-from flowwarden.threads import in_threads
+from flowwarden.run.stored_records import StoredPeriods, part_of
+from flowwarden.state.blocks import Block
 
-_MAX_UNWRITTEN_RECORDS = 2**19
 # What an `Intake` gives.
 _SUMMARIES = (Table.CONTACTS, Table.SITE, Table.FLAGGED, Table.SCORES)
-_start_s = pl.col("start").dt.epoch("s")
-
-
-def part_of(period: int) -> str:
-    return f"period-{period}"
-
-
-def day_of(period: int) -> int:
-    return period * PERIOD_S * 10**6 // DAY_US
+_start_us = pl.col("start").dt.epoch("us")
+# Gives the blocks that were in force at some time between two moments, in seconds.
+BlocksDuring = Callable[[float, float], Sequence[Block]]
 
 
 class ContinuedPipeline(Pipeline):
-    """If storing fails, nothing is lost or doubled, and `settle` can be called again."""
+    """If storing fails, nothing is lost or doubled, and `store` or `settle` can be called again."""
 
-    def __init__(self, analysis: Analysis, stats: IngestStats, history: History, has_positions: bool) -> None:
+    def __init__(
+        self, analysis: Analysis, stats: IngestStats, history: History, has_positions: bool, blocks_during: BlocksDuring
+    ) -> None:
         """A caller that `has_positions` in its inputs never gives the same records twice."""
         super().__init__(analysis, stats)
-        self.history, self._has_positions = history, has_positions
-        # The days whose contacts have changed, and the periods whose records have.
+        self.history, self._has_positions, self._blocks_during = history, has_positions, blocks_during
+        self.periods = StoredPeriods(history, has_positions)
+        # By part: what its last pairing counted. A run is credited with the difference.
+        self.paired_counts: dict[str, dict[str, Any]] = {}
+        # The days to judge. Settings or lists may have changed, so a day that is given again is among them.
         self.changed_days: set[int] = set()
-        self.unpaired_periods: set[int] = set()
         # The first and the last time in what was given, whether or not it was new.
         self.span_us: tuple[int, int] | None = None
-        # Leaves out the flows that are not to be judged.
-        self.screen: Callable[[FlowBatch], FlowBatch] = lambda batch: batch
-        self._unwritten: defaultdict[int, list[pl.DataFrame]] = defaultdict(list)
-        self._unwritten_count = 0
-        # The periods of which the pairer has been given every record.
-        self._begun_now: set[int] = set()
         self._provisional: dict[str, Intake] = {}
-        # What the last `settle` left over: the classifiers' verdicts on rows that are in no contact.
+        self._reports: list[pl.DataFrame] = []
+        # What the last `store` left over: the classifiers' verdicts on rows that are in no contact.
         self.unaddressed = self.intake.scores, self.intake.unaddressed
 
+    def read(self, reader: FlowReader) -> None:
+        """Connections that are still open stay apart, since a later run may bring their final records."""
+
+        def two_way() -> Iterator[FlowBatch]:
+            for part in reader.unpaired():
+                if isinstance(part, FlowBatch):
+                    yield part
+                else:
+                    self.add_records(part)
+
+        for batch in for_models(two_way(), self.analysis.models.classifiers):
+            self.add_flows(batch)
+        if not reader.has_read_any:
+            raise nothing_read(reader.stats)
+        for logins in reader.logins:
+            self.add_logins(logins)
+        self.add_reports(reports := reader.still_open())
+        self.stats.flows += len(reports)
+        self.settle()
+
     def add_flows(self, batch: FlowBatch) -> None:
-        batch = self.screen(batch)
-        super().add_flows(batch.where(self._unseen(batch.frame, salt="")))
+        self._note_times(batch.frame)
+        kept = self._unblocked(batch)
+        self.stats.skip(OWN_BLOCK, len(batch.frame) - len(kept.frame))
+        super().add_flows(kept.where(self._unseen(kept.frame, salt="")))
 
     def add_logins(self, logins: pl.DataFrame) -> None:
+        self._note_times(logins)
         super().add_logins(logins.filter(self._unseen(logins, salt="login")))
 
-    def _unseen(self, flows: pl.DataFrame, salt: str) -> pl.Series:
-        self._note_span(flows)
-        is_unseen = self.history.unseen_flows(flows, self._has_positions, salt)
-        self.stats.known += len(flows) - int(is_unseen.sum())
-        # Settings or lists may have changed, so a day that is given again is judged again.
-        self.changed_days.update(
-            flows.select(pl.col("start").dt.epoch("us") // DAY_US).to_series().drop_nulls().unique()
-        )
-        return is_unseen
+    def add_records(self, records: pl.DataFrame) -> None:
+        if records["start"].has_nulls():
+            super().add_records(records.filter(pl.col("start").is_null()))
+            records = records.drop_nulls("start")
+        self._note_times(records)
+        self.stats.known += len(records) - self.periods.add(records)
 
-    def _note_span(self, rows: pl.DataFrame) -> None:
-        first_us, last_us = rows.select(pl.col("start").dt.epoch("us").min(), pl.col("end").dt.epoch("us").max()).row(0)
-        if first_us is not None:
-            known = self.span_us or (first_us, first_us)
-            self.span_us = min(known[0], first_us), max(known[1], last_us or first_us)
+    def add_reports(self, reports: pl.DataFrame) -> None:
+        """Interim reports. The latest stands for its connection until the final record comes."""
+        if len(reports):
+            self._note_times(reports)
+            self._reports.append(reports)
 
     def set_provisional(self, part: str, batches: Iterable[FlowBatch]) -> None:
         """Flows that are not over. They take the place of those given under this name before, and no model sees them."""
         intake = self._provisional[part] = self.analysis.new_intake()
         for batch in batches:
-            intake.all.add(self.screen(batch))
+            intake.all.add(self._unblocked(batch))
 
-    def add_records(self, records: pl.DataFrame) -> None:
-        super().add_records(records)
-        self._note_span(records)
-        for shift_s in (-MARGIN_S, MARGIN_S):
-            self.unpaired_periods.update(records.select((_start_s + shift_s) // PERIOD_S).to_series().unique())
-        by_period = records.with_columns(period=_start_s // PERIOD_S).partition_by(
-            "period", as_dict=True, include_key=False
-        )
-        for (period,), rows in by_period.items():
-            if period not in self._unwritten and not self.history.entries(
-                Table.RECORDS, day_of(period), part_of(period)
-            ):
-                self._begun_now.add(period)
-            if period not in self._begun_now and not self._has_positions:
-                given, rows = len(rows), rows.filter(self.history.unseen_records(day_of(period), part_of(period), rows))
-                self.stats.known += given - len(rows)
-            self._unwritten[period].append(rows)
-            self._unwritten_count += len(rows)
-        if self._unwritten_count >= _MAX_UNWRITTEN_RECORDS and not self._has_positions:
-            self._write_records()
+    def _unblocked(self, batch: FlowBatch) -> FlowBatch:
+        first_us, last_us = batch.frame.select(first=_start_us.min(), last=_start_us.max()).row(0)
+        return batch if first_us is None else without_blocked(batch, self._blocks_during(first_us / 1e6, last_us / 1e6))
 
-    def _write_records(self) -> None:
-        def write(period: int) -> None:
-            self.history.append(
-                Table.RECORDS,
-                day_of(period),
-                pl.concat(self._unwritten[period], how="diagonal_relaxed"),
-                part_of(period),
-            )
-            del self._unwritten[period]
+    def _unseen(self, flows: pl.DataFrame, salt: str) -> pl.Series:
+        is_unseen = self.history.unseen_flows(flows, self._has_positions, salt)
+        self.stats.known += len(flows) - int(is_unseen.sum())
+        return is_unseen
 
-        list(in_threads([partial(write, period) for period in self._unwritten]))
-        self._unwritten_count = 0
+    def _note_times(self, rows: pl.DataFrame) -> None:
+        self.changed_days.update(rows.select(_start_us // DAY_US).to_series().drop_nulls().unique())
+        first_us, last_us = rows.select(_start_us.min(), pl.col("end").dt.epoch("us").max()).row(0)
+        if first_us is not None:
+            known = self.span_us or (first_us, first_us)
+            self.span_us = min(known[0], first_us), max(known[1], last_us or first_us)
 
-    def settle(self) -> None:
+    def store(self) -> None:
         """After this, the history has everything that was added. It counts from the next commit."""
-        if self.unpaired_periods:
-            self._pair_again()
+        self.periods.write()
+        while self._reports:
+            self.history.reports.add(self._reports[-1])
+            self._reports.pop()
+        super().settle()
         self._store({"": self.intake}, replaces=False)
         self.unaddressed = self.intake.scores, self.intake.unaddressed
         self._begin()
@@ -134,54 +136,52 @@ class ContinuedPipeline(Pipeline):
         for table in (Table.RECORDS, Table.FLAGGED, Table.SCORES):
             self.history.compact(table=table)
 
-    def _pair_again(self) -> None:
+    def settle(self) -> None:
+        """`store`, and then bring the contacts up to date with the records and the reports."""
+        self.store()
+        for period in sorted(self.periods.unpaired):
+            self._pair_again(period)
+            self.periods.unpaired.remove(period)
+        for day in self.changed_days.intersection(self.history.days(Table.REPORTS)):
+            self.history.reports.renew(day, partial(self._store_open, f"reports of day {day}"))
+
+    def _store_open(self, part: str, reports: pl.DataFrame) -> None:
+        intake = self.analysis.new_intake()
+        for batch in for_models(as_batches(reports, "flow") if len(reports) else [], self.analysis.models.classifiers):
+            intake.add(batch)
+        self._store({part: intake}, replaces=True)
+
+    def _pair_again(self, period: int) -> None:
         """A period is paired whole, and its contacts take the place of those that it had."""
-        periods, begun_now, self._begun_now = self.unpaired_periods, self._begun_now, set()
-        intakes, lock = {part_of(period): self.analysis.new_intake(self.intake.hosts) for period in periods}, Lock()
+        intake, counted, refused = self.analysis.new_intake(), IngestStats(), list[int]()
+        pairer, blocks = Pairer(intake.hosts, counted), self._blocks_during(period * PERIOD_S, (period + 1) * PERIOD_S)
 
         def take(batch: FlowBatch) -> None:
-            with lock:
-                batch = self.screen(batch)
-            numbers = batch.frame.select(_start_s // PERIOD_S).to_series()
-            for period in numbers.unique():
-                intakes[part_of(period)].add(batch.where(numbers == period))
+            intake.add(kept := without_blocked(batch, blocks))
+            refused.append(len(batch.frame) - len(kept.frame))
 
-        try:
-            try:
-                self._push_earlier({period + step for period in periods for step in (-1, 0, 1)} - begun_now)
-            finally:
-                self._write_records()
-            self._pair(periods, take)
-            self._store(intakes, replaces=True)
-        finally:
-            self._pairer = Pairer(self.intake.hosts, self.stats)
-        self.unpaired_periods = set()
+        self.periods.fill(pairer, period)
+        if self.analysis.models.need_context:
+            deque(map(take, for_models(pairer.flows([period]), self.analysis.models.classifiers)), maxlen=0)
+        else:
+            deque(pairer.flows([period], then=take), maxlen=0)
+        self._store({part_of(period): intake}, replaces=True)
+        counted.skip(OWN_BLOCK, sum(refused))
+        self._credit(period, counted)
 
-    def _push_earlier(self, periods: set[int]) -> None:
-        is_needed = pl.any_horizontal(
-            ((_start_s + shift_s) // PERIOD_S).is_in(self.unpaired_periods) for shift_s in (-MARGIN_S, MARGIN_S)
-        )
-
-        def push(period: int) -> None:
-            for records in [
-                *self.history.read(Table.RECORDS, day_of(period), part=part_of(period)),
-                *self._unwritten.get(period, []),
-            ]:
-                self._pairer.push(records.filter(is_needed), is_earlier=True)
-
-        list(in_threads(partial(push, period) for period in periods))
+    def _credit(self, period: int, counted: IngestStats) -> None:
+        earlier = self.paired_counts.get(part_of(period), {})
+        self.paired_counts[part_of(period)] = {name: count for name, count in counted.counts().items() if count}
+        counted.subtract(earlier)
+        self.stats.merge(counted)
+        # A late record can join two flows that an earlier run counted.
+        self.stats.flows = max(self.stats.flows, 0)
 
     def _store(self, intakes: Mapping[str, Intake], replaces: bool) -> None:
         """By part. All files are written before any counts."""
-        files, written = self.history.files, list[Entry]()
-        tasks = [partial(files.write, *table, part) for part, intake in intakes.items() for table in intake.tables()]
-        try:
-            for entries in in_threads(tasks):
-                written += entries
-        except BaseException:
-            files.discard(entry.name for entry in written)
-            raise
-        self.enter(written, intakes if replaces else ())
+        files = self.history.files
+        writes = [partial(files.write, *table, part) for part, intake in intakes.items() for table in intake.tables()]
+        self.enter(files.write_all(writes), intakes if replaces else ())
 
     def enter(self, written: Iterable[Entry], replaced_parts: Iterable[str]) -> None:
         history, replaced = self.history, set(replaced_parts)

@@ -12,30 +12,27 @@ from flowwarden.ingest.replies import ReplyBuffer
 from flowwarden.inputs.feeds.clock import latest_s
 from flowwarden.inputs.feeds.feed import Delivery
 from flowwarden.model.contact import DAY_US
+from flowwarden.model.finding import Finding
 from flowwarden.model.flow import FlowBatch
 from flowwarden.model.ingest_stats import IngestStats
-from flowwarden.response.blocked_traffic import OWN_BLOCK, without_blocked
 from flowwarden.run import recording, resuming
 from flowwarden.run.analysis import Analysis
 from flowwarden.run.learner import Learner
 from flowwarden.run.profiles import Profiles, profiles_of_history
-from flowwarden.run.review import Outcome, Reviewer
-from flowwarden.state.blocks import Block
+from flowwarden.run.review import Outcome
 from flowwarden.state.database import State
-from flowwarden.state.findings import Alert, store_findings
+from flowwarden.state.findings import Alert, store_findings, withdraw_others
 
-_WAITING_PART = "waiting"
 # With more sources than this, a look at them alone is no quicker than a review.
 _MAX_GLANCED_SOURCES = 20_000
 
 
 class LiveAnalysis:
     def __init__(self, state: State, analysis: Analysis, stats: IngestStats) -> None:
-        self._state, self._stats = state, stats
+        self._state = state
         self._pipeline = resuming.resumed_pipeline(state, analysis, stats, has_positions=True)
-        self._pipeline.screen = self._unblocked
         self._history = history = self._pipeline.history
-        self.reviewer = Reviewer(analysis, history)
+        self.reviewer = resuming.resumed_reviewer(state, self._pipeline)
         try:
             self.learner = Learner(state, analysis, state.note("learned_until_hour"))
         except FlowwardenError as error:
@@ -43,9 +40,8 @@ class LiveAnalysis:
             self.learner = Learner(state, analysis, None)
         self.reviewer.judge = self.learner.judge()
         self._replies = ReplyBuffer(analysis.config.watch.lateness_s)
-        for day in history.days(Table.RECORDS):
-            for records in history.read(Table.RECORDS, day, part=_WAITING_PART):
-                self._replies.add(records, 0)
+        for records in resuming.waiting_records(history):
+            self._replies.add(records, 0)
         self._stored_waiting = self._replies.waiting
         self._context = RecentContext() if analysis.models.need_context else None
         # A restart leaves a meter's open flows where they are, since they are then over.
@@ -53,7 +49,7 @@ class LiveAnalysis:
         self._touched: list[pl.Series] = []
         self._outcomes: list[Outcome] = []
         self._profiles: Profiles = {}
-        self.blocks: list[Block] = []
+        self._withdrawn: list[Finding] = []
         # Flows and records that wait in memory.
         self.unwritten = 0
         # The time of the traffic.
@@ -65,7 +61,7 @@ class LiveAnalysis:
 
     @property
     def is_unreviewed(self) -> bool:
-        return bool(self._touched or self._pipeline.changed_days or self._pipeline.unpaired_periods)
+        return bool(self._touched or self._pipeline.changed_days or self._pipeline.periods.unpaired)
 
     @property
     def stored_contacts(self) -> int:
@@ -86,6 +82,9 @@ class LiveAnalysis:
         for logins in delivery.logins:
             self._pipeline.add_logins(logins)
             self._touch(logins, "src_ip")
+        for reports in delivery.reports:
+            self._pipeline.add_reports(reports)
+            self._touch(reports, "src_ip")
         if delivery.open_flows is not None:
             self._pipeline.set_provisional(f"open {self._run} {delivery.feed}", delivery.open_flows)
             for batch in delivery.open_flows:
@@ -105,31 +104,27 @@ class LiveAnalysis:
         self._touched += [rows[end].unique() for end in ends]
         self.unwritten += len(rows)
 
-    def _unblocked(self, batch: FlowBatch) -> FlowBatch:
-        kept = without_blocked(batch, self.blocks)
-        # Paired and open flows come again and again.
-        if batch.increments is None and "ongoing" not in batch.frame.columns:
-            self._stats.skip(OWN_BLOCK, len(batch.frame) - len(kept.frame))
-        return kept
-
-    def settle(self) -> None:
-        self._pipeline.settle()
+    def store(self) -> None:
+        self._pipeline.store()
         self.unwritten = 0
         if (waiting := self._replies.waiting) is not self._stored_waiting:
-            today = self.clock_us // DAY_US
-            self._history.replace(Table.RECORDS, today, [waiting], _WAITING_PART)
-            for day in set(self._history.days(Table.RECORDS)) - {today}:
-                self._history.replace(Table.RECORDS, day, [], _WAITING_PART)
+            resuming.set_waiting_records(self._history, waiting, self.clock_us // DAY_US)
             self._stored_waiting = waiting
 
     def glance(self) -> None:
-        """After `settle`: at the sources with new flows, for the rules that go source by source."""
-        sources, self._touched = pl.concat(self._touched).unique(), []
+        """At the sources with new flows, for the rules that go source by source."""
+        sources = pl.concat(self._touched).drop_nulls().unique()
         if len(sources) <= _MAX_GLANCED_SOURCES:
-            self._outcomes.append(self.reviewer.glance(self._pipeline.changed_days, sources))
+            self._pipeline.settle()
+            if self.reviewer.can_glance(self._pipeline.changed_days):
+                self._outcomes.append(self.reviewer.glance(self._pipeline.changed_days, sources))
+            else:
+                self.review()
+        self._touched = []
 
     def review(self) -> None:
-        """After `settle`: of the days that have changed."""
+        """Of the days that have changed."""
+        self._pipeline.settle()
         self._outcomes.append(self.reviewer.review(self._pipeline.changed_days))
         self._touched, self._pipeline.changed_days = [], set()
 
@@ -141,16 +136,18 @@ class LiveAnalysis:
         self._profiles = profiles_of_history(self._history, self.reviewer.local)
 
     def save(self, now_s: float) -> list[Alert]:
-        """Inside a transaction, after `settle`. Call `mark_saved` once that has been committed."""
-        state, alerts = self._state, list[Alert]()
+        """Inside a transaction, after `store`. Call `mark_saved` once that has been committed."""
+        state, alerts, self._withdrawn = self._state, list[Alert](), []
         for findings, judged in self._outcomes:
-            alerts += store_findings(state, findings, now_s, may_lower=judged is not None, judged=judged)
+            alerts += store_findings(state, findings, now_s, may_lower=judged is not None)
+            self._withdrawn += withdraw_others(state, findings, judged, now_s) if judged else []
         recording.store_hosts(state, self._profiles)
         state.set_note("clock_us", self.clock_us)
         state.set_note("learned_until_hour", self.learner.learned_until_hour)
-        resuming.save_progress(state, self._pipeline)
+        resuming.save_progress(state, self._pipeline, self.reviewer)
         return alerts
 
     def mark_saved(self) -> None:
         self._history.after_commit()
+        recording.tell_withdrawn(self._withdrawn)
         self._outcomes, self._profiles = [], {}

@@ -1,35 +1,41 @@
 """Results into a state folder."""
 
 import json
+import logging
 import os
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import polars as pl
+
 from flowwarden.errors import UnsentAlertsWarning
+from flowwarden.history.history import History
+from flowwarden.ingest.replies import without_arrivals
 from flowwarden.model.finding import Finding, time_us_of
 from flowwarden.model.ingest_stats import IngestStats
 from flowwarden.model.locality import LocalNetworks
 from flowwarden.outputs.delivery import enqueue_alerts, finish_delivery, start_delivery
+from flowwarden.run import resuming
 from flowwarden.run.analysis import Analysis, Detection, Inputs
+from flowwarden.run.continued import ContinuedPipeline
 from flowwarden.run.profiles import Profiles, profiles_of_history
 from flowwarden.run.remembered import remember_networks, remember_response, response_for
-from flowwarden.run.resuming import resumed_pipeline, save_progress
-from flowwarden.run.review import Reviewer
-from flowwarden.state.database import State
-from flowwarden.state.findings import store_findings
+from flowwarden.state.database import FILE_NAME, State, StateError
+from flowwarden.state.findings import store_findings, withdraw_others
 from flowwarden.state.suppressions import in_force, set_configured
 from flowwarden.triage.ranking import order
 
 if TYPE_CHECKING:
     from flowwarden.run.cluster.jobs import Cluster
 
-MOST_NAMED_FILES = 20
+MOST_NAMED_FILES, _MAX_NAMED_FINDINGS = 20, 20
+_log = logging.getLogger("flowwarden")
 
 
 @contextmanager
@@ -37,6 +43,21 @@ def writing(folder: str | os.PathLike[str], busy: str) -> Iterator[State]:
     """The state, for the one run that may add to it. `busy` is what to say if another does."""
     with State(folder, create=True) as state, state.lock("watch", busy):
         yield state
+
+
+@contextmanager
+def _writing_whole(folder: str | os.PathLike[str]) -> Iterator[State]:
+    """If a first run fails, no state is left. An empty one would say that nothing was found."""
+    had_folder, had_state = Path(folder).exists(), Path(folder, FILE_NAME).exists()
+    with writing(folder, "watch or another detect is running on this state; wait, or use another folder") as state:
+        try:
+            yield state
+        except BaseException:
+            with suppress(StateError, OSError):
+                if not had_state and state.note("sensor") is None:
+                    History(state).remove()
+                    state.remove(with_folder=not had_folder)
+            raise
 
 
 def detect_with_state(
@@ -48,11 +69,12 @@ def detect_with_state(
     """
     config, reader = analysis.config, analysis.reader(inputs)
     destinations = config.destinations()
-    with writing(folder, "watch or another detect is running on this state; wait, or use another folder") as state:
-        pipeline = resumed_pipeline(state, analysis, reader.stats, has_positions=False)
+    with _writing_whole(folder) as state:
+        pipeline = resuming.resumed_pipeline(state, analysis, reader.stats, has_positions=False)
         history = pipeline.history
+        _stop_waiting(pipeline)
         pipeline.read(reader)
-        reviewer, span_us, now_s = Reviewer(analysis, history), pipeline.span_us, time.time()
+        reviewer, span_us, now_s = resuming.resumed_reviewer(state, pipeline), pipeline.span_us, time.time()
         outcome = reviewer.review(pipeline.changed_days, span_us)
         pipeline.changed_days = set()
         findings = [*outcome.findings, *analysis.without_addresses(*pipeline.unaddressed)]
@@ -61,15 +83,31 @@ def detect_with_state(
         with state.transaction():
             start_delivery(state, destinations)
             set_configured(state, config.suppress, now_s)
-            enqueue_alerts(state, destinations, store_findings(state, findings, now_s, judged=outcome.judged))
+            enqueue_alerts(state, destinations, store_findings(state, findings, now_s))
+            withdrawn = withdraw_others(state, findings, outcome.judged, now_s) if outcome.judged else []
             _describe_run(state, hosts, reader.stats, reviewer.local)
             if config.states_response:
                 remember_response(state, response_for(state, config), config)
-            save_progress(state, pipeline)
+            resuming.save_progress(state, pipeline, reviewer)
         history.after_commit()
+        tell_withdrawn(withdrawn)
         current = sorted((one for one in findings if _is_within(one, span_us)), key=order)
         result = Detection(current, reviewer.local, stats=reader.stats).without(in_force(state, now_s))
         return replace(result, unsent=finish_delivery(state, destinations)), hosts
+
+
+def _stop_waiting(pipeline: ContinuedPipeline) -> None:
+    """The input may hold the replies that `watch` was waiting for."""
+    for records in resuming.waiting_records(pipeline.history):
+        pipeline.periods.add(without_arrivals(records))
+    resuming.set_waiting_records(pipeline.history, pl.DataFrame(), today=0)
+
+
+def tell_withdrawn(findings: Sequence[Finding]) -> None:
+    for finding in findings[:_MAX_NAMED_FINDINGS]:
+        _log.info(f"Withdrawn, since later records have cleared it: {finding.title} ({finding.id}).")
+    if (others := len(findings) - _MAX_NAMED_FINDINGS) > 0:
+        _log.info(f"{others:,} more are withdrawn; findings --withdrawn lists them.")
 
 
 def _is_within(finding: Finding, span_us: tuple[int, int] | None) -> bool:

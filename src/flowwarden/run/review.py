@@ -7,10 +7,11 @@ import polars as pl
 
 from flowwarden.context.site import Site
 from flowwarden.detection.judging import Judge, Tables
-from flowwarden.detection.signals import stacked
+from flowwarden.detection.signals import NO_SIGNALS, stacked
+from flowwarden.history.files import Selection, is_among
 from flowwarden.history.history import History
 from flowwarden.history.tables import Table
-from flowwarden.model.addresses import format_addresses
+from flowwarden.model.addresses import format_addresses, parse_addresses
 from flowwarden.model.finding import Finding
 from flowwarden.model.locality import LocalNetworks
 from flowwarden.run.analysis import Analysis
@@ -20,6 +21,7 @@ from flowwarden.triage.ranking import rank
 
 # Signals further apart than this can neither be one finding nor raise each other.
 _LINKED_DAYS = 3
+_DAYS_READ_AT_ONCE = 32
 # The host whose contacts a signal was made from. A target's signals are apart from those that it gives as a source.
 _SUBJECT = ["subject", "is_of_target"]
 
@@ -33,78 +35,84 @@ class Outcome(NamedTuple):
 
 
 class Reviewer:
-    def __init__(self, analysis: Analysis, history: History) -> None:
+    def __init__(self, analysis: Analysis, history: History, glanced_sources: Iterable[str] = ()) -> None:
         self._analysis, self._history = analysis, history
         self.judge: Judge = analysis.judge
+        # Those with findings from a glance, which left no signals that the next review could compare with.
+        self.glanced_sources = set(glanced_sources)
         # As of the last review.
         self._sites: dict[int, Site] = {}
         self._surveys: Tables = {}
+        self._local: LocalNetworks | None = analysis.stated
 
     @property
     def local(self) -> LocalNetworks:
-        if not self._sites:
+        if self._local is None:
             store = StoredContacts(self._history)
-            self._sites = self._analysis.sites(store, store.days()[-1:])
-        return self._analysis.local_networks(self._sites)
+            self._local = self._analysis.local_networks(self._analysis.sites(store, store.days()[-1:]))
+        return self._local
 
     def review(self, changed_days: Collection[int], also_within_us: tuple[int, int] | None = None) -> Outcome:
         """Stores the days' new signals, and gives the findings of the hosts whose signals changed, or touch that span."""
         store = StoredContacts(self._history)
-        known = {*store.days(), *changed_days}
-        days = {later for day in changed_days for later in (day, day + 1) if later in known}
-        if not days:
+        # What is given again of an expired day is less than the next day was judged with.
+        following = {day + 1 for day in changed_days if not self._history.has_expired(day)}
+        if not (days := {*changed_days, *following.intersection(store.days())}):
             return Outcome([], None)
         sites = self._analysis.sites(store, _with_days_before(days, store.days()))
         judgement = self.judge.signals(store.shares(sites), days, sites)
-        judged = stacked(list(judgement.gathered().values()))
-        self._sites, self._surveys = sites, judgement.surveys
-        before = {day: self._stored(day) for day in _with_days_before(days, self._history.days(Table.SIGNALS))}
-        now = before | {day: self._renewed(before[day], judged, day) for day in days}
+        judged = _by_day(stacked(list(judgement.gathered().values())))
+        near = _with_days_before(days, self._history.days(Table.SIGNALS))
+        before = dict.fromkeys(near, NO_SIGNALS) | self._stored(near)
+        now = before | {day: self._renewed(before[day], judged.get(day, NO_SIGNALS), day) for day in days}
         changes = {day: _differences(before[day], now[day]) for day in days}
-        for day in days:
-            if len(changes[day]):
-                self._history.replace(Table.SIGNALS, day, [now[day]])
+        subjects = stacked([*changes.values(), *self._other_subjects(now.values(), also_within_us)]).unique()
+        outcome = Outcome([], None)
+        if len(subjects):
+            sources = format_addresses(subjects.filter(~pl.col("is_of_target"))["subject"])
+            outcome = Outcome(self._findings(subjects, now), Judged(near, self._kinds(now.values()), set(sources)))
+        self._history.replace_days(Table.SIGNALS, {day: now[day] for day in days if len(changes[day])})
+        self._sites, self._surveys, self._local = sites, judgement.surveys, self._analysis.local_networks(sites)
+        self.glanced_sources = set()
+        return outcome
+
+    def _other_subjects(self, signals: Iterable[pl.DataFrame], span_us: tuple[int, int] | None) -> list[pl.DataFrame]:
         wanted = pl.col("is_of_target")
-        if also_within_us:
-            wanted |= (pl.col("end_us") >= also_within_us[0]) & (pl.col("first_us") <= also_within_us[1])
-        subjects = stacked(
-            [*changes.values(), *(frame.filter(wanted).select(_SUBJECT) for frame in now.values() if len(frame))]
-        )
-        if subjects.is_empty():
-            return Outcome([], None)
-        sources = format_addresses(subjects.filter(~pl.col("is_of_target"))["subject"].unique())
-        return Outcome(
-            self._findings(subjects.unique(), now), Judged(now.keys(), self._kinds(now.values()), set(sources))
-        )
+        if span_us:
+            wanted |= (pl.col("end_us") >= span_us[0]) & (pl.col("first_us") <= span_us[1])
+        subjects = [frame.filter(wanted).select(_SUBJECT) for frame in signals if len(frame)]
+        if self.glanced_sources:
+            glanced = parse_addresses(pl.Series("subject", list(self.glanced_sources)))
+            subjects.append(glanced.to_frame().with_columns(is_of_target=False))
+        return subjects
+
+    def can_glance(self, changed_days: Collection[int]) -> bool:
+        """Only a review of a day shows which addresses are ours on it."""
+        known = self._history.days(Table.CONTACTS)
+        return _with_days_before(set(changed_days).intersection(known), known) <= self._sites.keys()
 
     def glance(self, changed_days: Collection[int], sources: pl.Series) -> Outcome:
-        """At these sources alone, which is quick. Nothing is stored, and what needs other sources waits for the review."""
+        """At these sources alone, which is quick. No signal is stored, and what needs others waits for the review."""
         store = StoredContacts(self._history, sources)
         days = set(changed_days) & set(store.days())
-        needed = _with_days_before(days, store.days())
-        # Only all of a day's contacts show which addresses are ours.
-        if not needed <= self._sites.keys():
-            return Outcome([], None)
-        sites = {day: self._sites[day] for day in needed}
+        sites = {day: self._sites[day] for day in _with_days_before(days, store.days())}
         judged = stacked(list(self.judge.signals(store.shares(sites), days, sites, self._surveys).gathered().values()))
         if judged.is_empty():
             return Outcome([], None)
-        return Outcome(
-            self._findings(judged.select(_SUBJECT).unique(), {day: judged.filter(day=day) for day in days}), None
-        )
+        subjects = judged.select(_SUBJECT).unique()
+        self.glanced_sources.update(format_addresses(subjects["subject"]))
+        return Outcome(self._findings(subjects, dict.fromkeys(days, NO_SIGNALS) | _by_day(judged)), None)
 
-    def _stored(self, day: int) -> pl.DataFrame:
-        return stacked(self._history.read(Table.SIGNALS, day))
+    def _stored(self, days: Iterable[int], subjects: pl.DataFrame | None = None) -> dict[int, pl.DataFrame]:
+        selection = None if subjects is None else Selection(condition=is_among("subject", subjects["subject"]))
+        return _by_day(stacked(self._history.read_days(Table.SIGNALS, list(days), selection)))
 
     def _renewed(self, stored: pl.DataFrame, judged: pl.DataFrame, day: int) -> pl.DataFrame:
         """The signals of a rule that this run lacks, as for want of its model, stay as they are."""
-        judged = judged.filter(day=day) if len(judged) else judged
         if stored.is_empty():
             return judged
-        if self._history.has_expired(day):
-            # The day's own contacts are gone, so what is given of it now may be only a part.
-            new = judged.join(stored, on=["rule", "key", "key_scopes"], how="anti") if len(judged) else judged
-            return stacked([stored, new])
+        if self._history.has_expired(day) or self._history.has_expired(day - 1):
+            return _fuller(stored, judged)
         renewed = [name for name, rule in self.judge.every_rule.items() if day >= rule.first_day]
         return stacked([stored.filter(~pl.col("rule").is_in(renewed)), judged])
 
@@ -124,10 +132,10 @@ class Reviewer:
         """`known` has some days' signals, which stand for the stored ones."""
         first, last = min(known), max(known)
         stored_days = self._history.days(Table.SIGNALS)
-        between = [self._stored(day) for day in stored_days if first < day < last and day not in known]
+        between = self._stored([day for day in stored_days if first < day < last and day not in known], subjects)
         signals = [
-            *(frame.join(subjects, on=_SUBJECT, how="semi") for frame in (*known.values(), *between) if len(frame)),
-            *self._linked(subjects, first, reversed([day for day in stored_days if day < first])),
+            *(frame.join(subjects, on=_SUBJECT, how="semi") for frame in (known | between).values() if len(frame)),
+            *self._linked(subjects, first, [day for day in reversed(stored_days) if day < first]),
             *self._linked(subjects, last, [day for day in stored_days if day > last]),
         ]
         if (every := stacked(signals)).is_empty():
@@ -136,15 +144,33 @@ class Reviewer:
             self.judge.findings({name: rows for (name,), rows in every.partition_by("rule", as_dict=True).items()})
         )
 
-    def _linked(self, subjects: pl.DataFrame, begin: int, days: Iterable[int]) -> Iterator[pl.DataFrame]:
-        """Each subject's signals on these days, as far as they follow on one another."""
-        latest = subjects.with_columns(day=pl.lit(begin, pl.Int32))
-        for day in days:
-            if (latest := latest.filter((pl.col("day") - day).abs() <= _LINKED_DAYS)).is_empty():
-                return
-            if len(signals := self._stored(day)):
-                yield (signals := signals.join(latest, on=_SUBJECT, how="semi"))
-                latest = pl.concat([latest, signals.select(*_SUBJECT, "day")]).unique(_SUBJECT, keep="last")
+    def _linked(self, subjects: pl.DataFrame, begin: int, days: list[int]) -> Iterator[pl.DataFrame]:
+        """Each subject's signals on these days, as far as they follow on one another. The nearest day is first."""
+        distance, reached = (pl.col("day") - begin).abs(), pl.col("reached")
+        going_on, count = subjects.with_columns(reached=pl.lit(0, pl.Int32)), _LINKED_DAYS
+        while days and len(going_on := going_on.filter(abs(days[0] - begin) - reached <= _LINKED_DAYS)):
+            # Most subjects end within the first few days, and the others' many days are best read at once.
+            some, days, count = days[:count], days[count:], _DAYS_READ_AT_ONCE
+            selection = Selection(condition=is_among("subject", going_on["subject"]))
+            for signals in self._history.read_days(Table.SIGNALS, some, selection):
+                signals = signals.join(going_on, on=_SUBJECT, how="semi")
+                steps = pl.concat([going_on, signals.select(*_SUBJECT, reached=distance)]).sort(reached)
+                breaks = (reached.diff().fill_null(0) > _LINKED_DAYS).cum_sum().over(_SUBJECT)
+                going_on = steps.filter(breaks == 0).group_by(_SUBJECT).agg(reached.max())
+                yield signals.join(going_on, on=_SUBJECT).filter(distance <= reached).drop(reached)
+
+
+def _by_day(signals: pl.DataFrame) -> dict[int, pl.DataFrame]:
+    return {day: rows for (day,), rows in signals.partition_by("day", as_dict=True).items()} if len(signals) else {}
+
+
+def _fuller(stored: pl.DataFrame, judged: pl.DataFrame) -> pl.DataFrame:
+    """For a day that was judged on less than it once had: of each behaviour, the account with more flows."""
+    behaviour, is_new = ["rule", "key", "key_scopes"], pl.col("is_new")
+    both = stacked([frame.with_columns(is_new=frame is judged) for frame in (stored, judged) if len(frame)])
+    new_flows, old_flows = (pl.col("flows").filter(side).sum().over(behaviour) for side in (is_new, ~is_new))
+    is_replaced = (new_flows > old_flows) | is_new.all().over(behaviour)
+    return both.filter(is_new == is_replaced).drop(is_new)
 
 
 def _with_days_before(days: set[int], known: Collection[int]) -> set[int]:

@@ -16,15 +16,22 @@ from flowwarden.model.hosts import BUCKETS, Hosts
 from flowwarden.run.intake import SCORES
 from flowwarden.tables.parts import LocalParts
 
+_MAX_KEPT_ROWS = 10**6
+
 
 @dataclass(frozen=True)
 class NamedShare:
     # Gives the share's rows of a table and day, in any pieces.
     read: Callable[[Table, int], Iterable[pl.DataFrame]]
     hosts: Hosts = field(default_factory=Hosts)
+    # If set, it keeps the contacts that it has read, by day.
+    kept: dict[int, pl.DataFrame] | None = None
 
     def contacts(self, day: int) -> pl.DataFrame:
-        return self._merged(self.read(Table.CONTACTS, day))
+        kept = {} if self.kept is None else self.kept
+        if day not in kept:
+            kept[day] = self._merged(self.read(Table.CONTACTS, day))
+        return kept[day]
 
     def flagged(self, day: int, flag: Flag) -> pl.DataFrame:
         return self._merged(frame.filter(**flag._asdict()) for frame in self.read(Table.FLAGGED, day))
@@ -38,9 +45,13 @@ class NamedShare:
 
 @dataclass(frozen=True)
 class StoredContacts:
+    """The history must not change while it is in use."""
+
     history: History
     # If set, only these addresses' contacts.
     sources: pl.Series | None = None
+    # Judging goes over the contacts several times. While they are few, they are read once.
+    _kept: dict[range, NamedShare] = field(default_factory=dict)
 
     def days(self) -> list[int]:
         return self.history.days(Table.CONTACTS)
@@ -51,5 +62,9 @@ class StoredContacts:
     def shares(self, days: Iterable[int]) -> LocalParts[Share]:
         counts = [self.history.row_counts(Table.CONTACTS, day) for day in days]
         ranges = share_ranges([np.array([of_day[bucket] for bucket in range(BUCKETS)]) for of_day in counts])
-        reads = [partial(self.history.read, buckets=buckets, sources=self.sources) for buckets in ranges]
-        return LocalParts(lambda: (partial(NamedShare, read) for read in reads))
+        if sum(of_day.total() for of_day in counts) <= _MAX_KEPT_ROWS:
+            return LocalParts.of([self._kept.setdefault(buckets, self._share(buckets, {})) for buckets in ranges])
+        return LocalParts(lambda: (partial(self._share, buckets, None) for buckets in ranges))
+
+    def _share(self, buckets: range, kept: dict[int, pl.DataFrame] | None) -> NamedShare:
+        return NamedShare(partial(self.history.read, buckets=buckets, sources=self.sources), kept=kept)

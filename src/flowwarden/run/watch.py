@@ -9,10 +9,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from queue import Empty, Queue
 from threading import Event, Thread
-from typing import Any
+from typing import Any, NoReturn
 
 from flowwarden.errors import FlowwardenError, cause_of
-from flowwarden.ingest.pairing import MARGIN_S, PERIOD_S
 from flowwarden.inputs.feeds.feed import Delivery, Feed, FeedContext
 from flowwarden.inputs.feeds.registry import open_feed
 from flowwarden.inputs.reader import FAILURES
@@ -26,15 +25,12 @@ from flowwarden.run.batch import ConfigInput, with_local
 from flowwarden.run.live import LiveAnalysis
 from flowwarden.run.models import ModelInput, open_models
 from flowwarden.state import checkpoints
-from flowwarden.state.blocks import blocks_where
 from flowwarden.state.database import State, StateError
 from flowwarden.state.findings import Alert
 from flowwarden.state.health import alive, health, note_failed_start, pauses_so_far
 from flowwarden.state.suppressions import set_configured
 
 _WAIT_S, _QUEUED_DELIVERIES, _HEARTBEAT_S, _LAST_TURNS_S = 0.1, 2, 5, 15
-# A blocked client's attempts come in logs up to an hour later, and are paired again for as long as their period lasts.
-_BLOCKS_KEPT_S = 3600 + PERIOD_S + MARGIN_S
 _RECENT_DROPS_S, _BACKLOG_S = 60, 30
 # AWS delivers a ten-minute window about five minutes after it closes. A newer request may be answered in the next file.
 _DELIVERY_DELAY_S = 900
@@ -168,7 +164,7 @@ class _Loop:
                 self._checkpoint(self._analysis.review)
                 and self._checkpoint(self._tidy, "once" if self._timer else "stopped")
             ):
-                raise StateError(f"{self._storage_trouble}; what came after the last checkpoint is not stored")
+                self._fail()
         except BaseException:
             self._stopping.set()
             raise
@@ -193,15 +189,37 @@ class _Loop:
     def _release_last_records(self) -> None:
         """Those whose replies may yet come go on waiting, for the next run."""
         now_s = time.time()
-        if self._stopping.is_set():
-            self._analysis.release_overdue(now_s)
-        else:
-            self._analysis.release_overdue(now_s, now_s - _DELIVERY_DELAY_S if self._timer else math.inf)
+        if not all(feed.is_caught_up for feed in self._feeds):
+            return
+        has_ended = not self._timer and not self._stopping.is_set()
+        self._analysis.release_overdue(now_s, math.inf if has_ended else now_s - _DELIVERY_DELAY_S)
+
+    @property
+    def _is_full(self) -> bool:
+        return self._analysis.unwritten >= self._config.watch.most_contacts
 
     def _turn(self) -> None:
+        if self._is_full and self._storage_trouble:
+            # The feeds wait until there is room again. A run that is to end cannot.
+            if self._timer or self._stopping.wait(_WAIT_S):
+                self._fail()
+        else:
+            self._take_and_judge()
+        is_unsaved = self._is_unsaved or self._input_problems() != self._stored_input_problems
+        is_due = self._saving.is_due and (is_unsaved or time.monotonic() > self._saved_s + _HEARTBEAT_S)
+        if is_due or (self._is_full and not self._storage_trouble):
+            with self._saving.turn():
+                self._checkpoint()
+
+    def _fail(self) -> NoReturn:
+        raise StateError(f"{self._storage_trouble}; what came after the last checkpoint is not stored")
+
+    def _take_and_judge(self) -> None:
         analysis = self._analysis
         with suppress(Empty):
             self._take(self._queue.get(timeout=_WAIT_S))
+        if self._timer:
+            return  # it judges once, when it has everything
         is_idle = self._queue.empty() and all(feed.is_caught_up for feed in self._feeds)
         # Part of a backlog can look like an attack where the whole does not, so judging waits for the rest, for a while.
         has_caught_up = self._queue.empty() and any(feed.is_caught_up for feed in self._feeds)
@@ -215,20 +233,15 @@ class _Loop:
         if self._is_untidy and self._tidying.is_due and is_idle and not analysis.is_unreviewed:
             with self._tidying.turn():
                 self._checkpoint(self._tidy)
-        is_unsaved = self._is_unsaved or self._input_problems() != self._stored_input_problems
-        is_full = analysis.unwritten >= self._config.watch.most_contacts and not self._storage_trouble
-        if is_full or (self._saving.is_due and (is_unsaved or time.monotonic() > self._saved_s + _HEARTBEAT_S)):
-            with self._saving.turn():
-                self._checkpoint()
 
     def _judge(self) -> None:
         analysis = self._analysis
         with self._glances.turn():
             analysis.release_overdue(time.time())
+            self._is_untidy |= analysis.is_unreviewed
             if analysis.has_new_input and not self._reviews.is_due:
                 self._checkpoint(analysis.glance)
         if analysis.is_unreviewed and self._reviews.is_due:
-            self._is_untidy = True
             with self._reviews.turn():
                 self._checkpoint(analysis.review)
 
@@ -236,12 +249,6 @@ class _Loop:
         return [*(problem for feed in self._feeds for problem in feed.problems()), *self._refusals.values()]
 
     def _take(self, delivery: Delivery) -> None:
-        if delivery.parts or delivery.open_flows:
-            with suppress(StateError):
-                recent = blocks_where(
-                    self._state, "enforcer IS NOT NULL AND expires_s > ?", time.time() - _BLOCKS_KEPT_S
-                )
-                self._analysis.blocks = [block for block in recent if block.status != "failed"]
         try:
             self._analysis.take(delivery, time.time())
             if delivery.parts:
@@ -270,7 +277,7 @@ class _Loop:
         state, analysis = self._state, self._analysis
         self._saved_s, previous_trouble, self._storage_trouble = time.monotonic(), self._storage_trouble, None
         try:
-            analysis.settle()
+            analysis.store()
             work()
             with state.transaction():
                 enqueue_alerts(state, self._destinations, alerts := analysis.save(time.time()))

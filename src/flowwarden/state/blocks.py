@@ -70,6 +70,12 @@ def active_blocks(state: State, now_s: float) -> list[Block]:
     return blocks_where(state, "expires_s > ?", now_s)
 
 
+def enforced_during(state: State, first_s: float, last_s: float) -> list[Block]:
+    """Those that a firewall held at some time between the two."""
+    condition = "expires_s >= ? AND created_s <= ? AND enforcer IS NOT NULL AND status != 'failed'"
+    return blocks_where(state, condition, first_s, last_s)
+
+
 def unsettled_blocks(state: State) -> list[Block]:
     """The active ones, and those that are over but that a firewall may still hold."""
     return blocks_where(state, "status IN ('dry-run', 'requested', 'applied', 'failed')")

@@ -81,6 +81,16 @@ class State:
                 with self.lock("watch", "an earlier release's watch is running on this state; stop it first"):
                     self._connection.executescript(_script(f"migrations/{version}.sql", version))
 
+    def remove(self, with_folder: bool) -> None:
+        self._connection.close()
+        for path in [
+            *(self.folder / f".{name}.lock" for name in ("create", "watch")),
+            *(self.folder / (FILE_NAME + end) for end in ("", "-wal", "-shm")),
+        ]:
+            path.unlink(missing_ok=True)
+        if with_folder:
+            self.folder.rmdir()
+
     def __enter__(self) -> Self:
         return self
 

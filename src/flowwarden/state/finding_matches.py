@@ -1,4 +1,4 @@
-"""Which stored finding each newly judged one is. Nothing here looks at evidence, which may not have been built."""
+"""Which stored finding each newly judged one is."""
 
 import json
 import sqlite3
@@ -9,7 +9,8 @@ from flowwarden.model.finding import Finding, time_us_of
 from flowwarden.state.database import State
 
 _COLUMNS = (
-    "id, scope, source, target, port, level, flows, first_us, last_us, summary, superseded_by, withdrawn_s, is_migrated"
+    "id, scope, source, target, port, level, flows, first_us, last_us, summary, superseded_by, withdrawn_s, "
+    "is_migrated, campaign_key"
 )
 _CANDIDATES = f"""
     WITH judged (place, judged_id, judged_key, judged_first_us, judged_last_us) AS (

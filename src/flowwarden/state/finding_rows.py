@@ -13,6 +13,7 @@ from flowwarden.triage.ranking import campaign_of, weight_of
 STANDING = "superseded_by IS NULL AND withdrawn_s IS NULL"
 # What lists show unless asked otherwise.
 CURRENT = f"{STANDING} AND NOT suppressed"
+WITHDRAWN = "superseded_by IS NULL AND withdrawn_s IS NOT NULL"
 SEVERITIES = list(Severity)
 _PLAIN_FIELDS = ("key", "kind", "scope", "source", "target", "port", "flows", "summary")
 

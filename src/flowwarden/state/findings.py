@@ -41,31 +41,29 @@ class Judged:
     sources: Collection[str]
 
 
-def store_findings(
-    state: State, findings: Iterable[Finding], now_s: float, may_lower: bool = True, judged: Judged | None = None
-) -> list[Alert]:
-    """Without `may_lower`, severities only rise: the judge did not see everything that could have raised them.
+def store_findings(state: State, findings: Iterable[Finding], now_s: float, may_lower: bool = True) -> list[Alert]:
+    """Each is given the id of the stored finding that it continues.
 
-    With `judged`, the stored findings that lie wholly within it and are not among these are withdrawn.
+    Without `may_lower`, severities only rise: the judge did not see everything that could have raised them.
     """
     with state.transaction():
         matches = matched(state, list(findings))
-        revised = [(match, finding) for match in matches if (finding := _revised(match, may_lower))]
+        revised = [(match, finding) for match in matches if (finding := _revised(state, match, may_lower))]
         changed, campaigns = _store(state, revised, now_s)
         kept = {match.id for match in matches}
         for match in matches:
             match.finding.id = match.id
             _supersede_parts(state, match, kept)
-        if judged:
-            _withdraw_others(state, judged, kept, now_s)
         unsent = _mark_sent(state, [alert.finding.id for alert in changed])
-        named = {key for key in set(campaigns) if _name_campaign(state, key)}
+        # A finding that has spread has left the campaign that it was in.
+        left = {row["campaign_key"] for match, _ in revised for row in match.candidates}
+        named = {key for key in left.union(campaigns) if _name_campaign(state, key)}
     for alert, key in zip(changed, campaigns, strict=True):
         alert.finding.campaign = key if key in named else None
     return [alert for alert in changed if alert.finding.id in unsent]
 
 
-def _revised(match: Match, may_lower: bool) -> Finding | None:
+def _revised(state: State, match: Match, may_lower: bool) -> Finding | None:
     """The finding as it is to be stored, or None if the stored one stays as it is."""
     finding, stored = match.finding, match.stored
     if stored is None:
@@ -91,9 +89,14 @@ def _revised(match: Match, may_lower: bool) -> Finding | None:
         "superseded_by": None,
         "withdrawn_s": None,
     }
-    if all(stored[name] == value for name, value in now.items()):
+    is_same = all(stored[name] == value for name, value in now.items())
+    if is_same and not (may_lower and _has_new_evidence(state, match)):
         return None
     return replace(finding, id=stored["id"], severity=SEVERITIES[level], flows=flows, first_seen=moment_of(first_us))
+
+
+def _has_new_evidence(state: State, match: Match) -> bool:
+    return state.value("SELECT document FROM evidence WHERE id = ?", match.id) != json.dumps(match.finding.evidence)
 
 
 def _store(state: State, revised: list[tuple[Match, Finding]], now_s: float) -> tuple[list[Alert], list[str]]:
@@ -158,15 +161,25 @@ def _supersede_parts(state: State, whole: Match, kept: set[str]) -> None:
             verdicts.inherit(state, whole.id, part["id"])
 
 
-def _withdraw_others(state: State, judged: Judged, kept: set[str], now_s: float) -> None:
+def withdraw_others(state: State, findings: Iterable[Finding], judged: Judged, now_s: float) -> list[Finding]:
+    """After these have been stored: withdraws the others that lie wholly within what was judged, and returns them."""
     within = (
-        "SELECT id, source FROM findings INDEXED BY findings_by_time WHERE last_us >= ?1 AND last_us < ?2 AND first_us >= ?1 "
+        "SELECT * FROM findings INDEXED BY findings_by_time WHERE last_us >= ?1 AND last_us < ?2 AND first_us >= ?1 "
         f"AND {STANDING} AND NOT is_migrated AND kind IN {_LISTED}"
     )
-    for days in _stretches(judged.days):
-        for one, source in state.rows(within, days.start * DAY_US, days.stop * DAY_US, json.dumps(list(judged.kinds))):
-            if one not in kept and (source is None or source in judged.sources):
-                verdicts.withdraw(state, one, now_s)
+    kept, kinds = {finding.id for finding in findings}, json.dumps(list(judged.kinds))
+    with state.transaction():
+        cleared = [
+            row
+            for days in _stretches(judged.days)
+            for row in state.rows(within, days.start * DAY_US, days.stop * DAY_US, kinds)
+            if row["id"] not in kept and (row["source"] is None or row["source"] in judged.sources)
+        ]
+        for row in cleared:
+            verdicts.withdraw(state, row["id"], now_s)
+        for key in {row["campaign_key"] for row in cleared}:
+            _name_campaign(state, key)
+    return [as_finding(row, {}) for row in cleared if not row["suppressed"]]
 
 
 def _stretches(days: Collection[int]) -> Iterator[range]:
@@ -177,9 +190,11 @@ def _stretches(days: Collection[int]) -> Iterator[range]:
 
 
 def _name_campaign(state: State, key: str) -> bool:
-    sources = state.rows("SELECT DISTINCT source FROM findings WHERE campaign_key = ? LIMIT 2", key)
+    sources = state.rows(f"SELECT DISTINCT source FROM findings WHERE campaign_key = ? AND {STANDING} LIMIT 2", key)
     if len(sources) > 1:
         state.rows("UPDATE findings SET campaign = ?1 WHERE campaign_key = ?1 AND campaign IS NULL", key)
+    else:
+        state.rows("UPDATE findings SET campaign = NULL WHERE campaign_key = ?1 AND campaign = ?1", key)
     return len(sources) > 1
 
 

@@ -19,6 +19,13 @@ class Action(StrEnum):
     COMMENT = "commented"
 
 
+class Change(StrEnum):
+    """What later records did to a finding."""
+
+    WITHDRAW = "withdrawn"
+    REINSTATE = "reinstated"
+
+
 def review(state: State, finding_id: str, action: Action, comment: str, actor: str, now_s: float) -> None:
     """If the finding has since become part of a larger one, that is the one reviewed."""
     with state.transaction():
@@ -52,12 +59,12 @@ def reopen_if_worse(state: State, before: sqlite3.Row, finding: Finding, now_s: 
 def withdraw(state: State, finding_id: str, now_s: float) -> None:
     """It keeps its verdict and its comments."""
     state.update("findings", finding_id, withdrawn_s=now_s)
-    _record(state, finding_id, "withdrawn", "Later records have cleared it.", _AUTOMATIC, now_s)
+    _record(state, finding_id, Change.WITHDRAW, "Later records have cleared it.", _AUTOMATIC, now_s)
 
 
 def reinstate(state: State, finding_id: str, now_s: float) -> None:
     state.update("findings", finding_id, withdrawn_s=None)
-    _record(state, finding_id, "reinstated", "It has been found again.", _AUTOMATIC, now_s)
+    _record(state, finding_id, Change.REINSTATE, "It has been found again.", _AUTOMATIC, now_s)
 
 
 def inherit(state: State, whole_id: str, part_id: str) -> None:

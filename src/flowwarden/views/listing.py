@@ -7,17 +7,18 @@ from urllib.parse import urlencode
 
 from flowwarden.model.finding import Severity
 from flowwarden.state.database import State
-from flowwarden.state.findings import CURRENT
+from flowwarden.state.finding_rows import CURRENT, STANDING, WITHDRAWN
 
 ACTIVE = f"{CURRENT} AND verdict IS NOT 'dismissed'"
-Show = Literal["active", "unreviewed", "confirmed", "dismissed", "suppressed", "all"]
+Show = Literal["active", "unreviewed", "confirmed", "dismissed", "suppressed", "withdrawn", "all"]
 Sort = Literal["severity", "latest", "earliest", "flows"]
 _SHOWN = {
     "active": ACTIVE,
     "unreviewed": f"{CURRENT} AND verdict IS NULL",
     "confirmed": f"{CURRENT} AND verdict = 'confirmed'",
     "dismissed": f"{CURRENT} AND verdict = 'dismissed'",
-    "suppressed": "superseded_by IS NULL AND suppressed",
+    "suppressed": f"{STANDING} AND suppressed",
+    "withdrawn": WITHDRAWN,
     "all": "superseded_by IS NULL",
 }
 _LONGEST_SEARCH = 200

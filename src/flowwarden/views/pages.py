@@ -6,7 +6,7 @@ from typing import Any
 from flowwarden.context.services import ACCOUNT_SERVICES, LOGIN_SERVICES
 from flowwarden.model import wording
 from flowwarden.model.addresses import parse_network
-from flowwarden.model.finding import Severity
+from flowwarden.model.finding import Severity, moment_of
 from flowwarden.response.policy import lack_of_grounds, offender
 from flowwarden.state.blocks import Block, active_blocks
 from flowwarden.state.database import State
@@ -96,6 +96,7 @@ def finding(state: State, finding_id: str, now_s: float) -> dict[str, Any] | Non
     return {
         "finding": found,
         "row": rows[0],
+        "withdrawn": rows[0]["withdrawn_s"] and moment_of(round(rows[0]["withdrawn_s"] * 1e6)),
         "picture": picture_of(found),
         "steps": next_steps(found),
         "offender": (address := offender(found)),

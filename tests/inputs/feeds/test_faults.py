@@ -265,7 +265,7 @@ def test_a_source_that_does_not_answer_is_a_problem(logs, state, monkeypatch):
 def test_flows_that_break_the_analysis_stop_neither_this_run_nor_the_next(logs, state, monkeypatch):
     (logs / "0.log").write_bytes(zeek(FLOWS))
     with monkeypatch.context() as patch:
-        patch.setattr("flowwarden.detection.contacts.summarise", lambda *_: 1 / 0)
+        patch.setattr("flowwarden.ingest.summarising.Summariser.add", lambda *_: 1 / 0)
         assert "ZeroDivisionError" in flowwarden.watch(logs, state, once=True).unreadable[0] and problems(state)
     (logs / "1.log").write_bytes(zeek(traffic.guessing()))
     assert not flowwarden.watch(logs, state, once=True).incomplete and len(stored(state)) == 1

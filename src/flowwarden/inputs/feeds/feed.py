@@ -34,10 +34,13 @@ class Delivery:
     positions: dict[str, Any] = field(default_factory=dict)
     # As `FlowReader.logins`.
     logins: list[pl.DataFrame] = field(default_factory=list)
+    # As `FlowReader.still_open`.
+    reports: list[pl.DataFrame] = field(default_factory=list)
 
     def merge(self, other: "Delivery") -> None:
         self.parts += other.parts
         self.logins += other.logins
+        self.reports += other.reports
         self.stats.merge(other.stats)
 
 

@@ -62,11 +62,11 @@ class FilesFeed(Feed):
                 is_last, begin_s = self._context.once or stopping.is_set(), time.monotonic()
                 listed = self._list()
                 pause_s = (time.monotonic() - begin_s) / _POLL_SHARE
-                self._read_all(listed, time.monotonic() + PAUSE_S)
+                is_whole = self._read_all(listed, time.monotonic() + PAUSE_S)
                 if self._context.once:
                     self._follower.delivery.stats.unreadable += self._out_of_reach.values()
                 self._deliver(is_last)
-                self.is_caught_up, self._breakdown, self._asking_since_s = True, None, None
+                self.is_caught_up, self._breakdown, self._asking_since_s = is_whole, None, None
                 if is_last:
                     return
                 stopping.wait(self._context.s3_poll_s if self.name.startswith("s3://") else max(_POLL_S, pause_s))
@@ -107,7 +107,8 @@ class FilesFeed(Feed):
             forgotten = self._context.streams.forget_unused(self.name, in_use, now_s - FORGOTTEN_AFTER_S)
             self._follower.delivery.positions |= forgotten
 
-    def _read_all(self, listed: list[Listed], grace_until_s: float) -> None:
+    def _read_all(self, listed: list[Listed], grace_until_s: float) -> bool:
+        """False if it was told to stop before the end."""
         unreached: dict[str, str] = {}
         for entry in listed:
             source = entry.source
@@ -122,7 +123,7 @@ class FilesFeed(Feed):
                     self._asking_since_s = time.monotonic()
                     # A backlog must not hold up a stop. The positions say where to go on.
                     if self._context.stopping.is_set() and time.monotonic() > grace_until_s:
-                        return
+                        return False
             except NotYetError as wait:
                 self._put_off[source.version] = min(entry.modified_s or 0, time.time()) + wait.idle_s
             except (InaccessibleError, OSError) as error:
@@ -133,6 +134,7 @@ class FilesFeed(Feed):
             except FAILURES as error:
                 self._failed(entry, error)
         self._out_of_reach = unreached if listed else self._out_of_reach
+        return True
 
     def _failed(self, entry: Listed, error: BaseException) -> None:
         source, stats = entry.source, self._follower.delivery.stats

@@ -205,6 +205,7 @@ class Follower:
                 self.delivery.parts.append(replace(part, frame=new) if isinstance(part, FlowBatch) else new)
                 self._piece_bytes += int(new.estimated_size())
             passed += len(frame)
+        self.delivery.reports += read.reports
         self._faults.note_reading([name], read.stats)
         if passed >= at.done:
             counts = read.stats.counts()

@@ -13,6 +13,7 @@ from flowwarden.inputs.format import ReadOptions
 from flowwarden.inputs.formats.registry import formats_for
 from flowwarden.inputs.reader import FAILURES, FlowReader
 from flowwarden.inputs.sources import Source
+from flowwarden.model.ingest_stats import REPEATED_TOTALS
 
 PIECE_BYTES = 2**22
 # A line of a Zeek header, or of a VPC flow log's, in the middle of the text.
@@ -55,6 +56,9 @@ def read(
     delivery = Delivery(name, stats=reader.stats, logins=reader.logins)
     try:
         delivery.parts += reader.unpaired()
+        if len(reports := reader.still_open()):
+            delivery.reports.append(reports)
+            delivery.stats.skip(REPEATED_TOTALS, len(reports))
     except FAILURES as error:
         delivery.stats.unreadable.append(f"{name}: {cause_of(error)}")
     return delivery, reader.failures
