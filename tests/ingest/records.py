@@ -60,7 +60,9 @@ def listed(batches):
     flows = []
     for batch in batches:
         in_seconds = pl.col(TIME).dt.epoch("s")
-        rows = [row | {"increments": []} for row in with_text_addresses(batch.frame).with_columns(in_seconds).to_dicts()]
+        rows = [
+            row | {"increments": []} for row in with_text_addresses(batch.frame).with_columns(in_seconds).to_dicts()
+        ]
         for *increment, flow in sorted(batch.increments.with_columns(in_seconds).rows()):
             rows[flow]["increments"].append(tuple(increment))
         flows += [{name: value for name, value in sorted(row.items()) if value is not None} for row in rows]

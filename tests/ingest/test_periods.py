@@ -11,7 +11,12 @@ from tests.ingest.records import CLIENT, EDGE_S, SERVER, as_frame, exchange, flo
 
 def test_a_connection_that_opens_just_before_an_edge_is_whole():
     (flow,) = flows_of([record(-1), record(1, SERVER, CLIENT), *exchange(60)])
-    assert (flow["start"], flow["outcome"], flow["src_bytes"], flow["dst_bytes"]) == (EDGE_S - 1, "answered", 10**4, 10**4)
+    assert (flow["start"], flow["outcome"], flow["src_bytes"], flow["dst_bytes"]) == (
+        EDGE_S - 1,
+        "answered",
+        10**4,
+        10**4,
+    )
 
 
 def test_a_long_connection_opens_once_and_each_period_has_its_own_bytes():
@@ -24,6 +29,11 @@ def test_a_long_connection_opens_once_and_each_period_has_its_own_bytes():
     ]
     assert {(flow["src_ip"], flow["src_bytes"]) for flow in flows} == {(CLIENT[0], 36 * 5000)}
     assert stats.flows == 1
+
+
+def test_a_steady_session_with_silences_is_still_one_in_the_next_period():
+    records = [one for start_s in range(0, 2 * PERIOD_S, 600) for one in exchange(start_s, lasts_s=300)]
+    assert [flow["first"] for flow in flows_of(records)] == [True, False]
 
 
 def test_copies_on_either_side_of_an_edge_count_once():

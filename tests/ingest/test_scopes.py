@@ -33,6 +33,11 @@ def test_two_scopes_have_one_flow_only_if_each_is_home_to_one_end(loggers, expec
     assert sorted(scopes_of(flows_of(records))) == [(*scopes, 5000) for scopes in expected]
 
 
+def test_peered_scopes_that_log_on_either_side_of_an_edge_have_one_flow():
+    records = exchange(-1, scope="b", own=CLIENT) + exchange(1, scope="a", own=SERVER)
+    assert scopes_of(flows_of(records)) == [("b", "a", 5000)]
+
+
 def test_public_addresses_have_no_scope_and_are_the_same_in_all():
     inbound = [one for scope in "ab" for one in logged(scope, SERVER, client=OUTSIDER)]
     assert sorted(scopes_of(flows_of(inbound))) == [(None, "a", 5000), (None, "b", 5000)]

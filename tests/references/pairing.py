@@ -68,13 +68,21 @@ def _of_period(records, period):
         by_key[frozenset([record.sender, record.receiver]), record.protocol, record.scope].append(record)
     owned, by_traffic = set(), defaultdict(dict)
     for (ends, protocol, scope), members in by_key.items():
-        if period is None or any(record.start_s // PERIOD_S == period for record in members):
-            owned |= {record for record in members if period is None or _owner(record, members) == period}
-            by_traffic[ends, protocol][scope] = members
-    keys = [(ends, *key) for (ends, _), by_scope in by_traffic.items() for key in _across_scopes(sorted(ends), by_scope)]
+        owned |= {record for record in members if period is None or _owner(record, members) == period}
+        by_traffic[ends, protocol][scope] = members
+    if period is not None:
+        wanted = {
+            (frozenset([one.sender, one.receiver]), one.protocol)
+            for one in records
+            if one.start_s // PERIOD_S == period
+        }
+        by_traffic = {traffic: by_traffic[traffic] for traffic in wanted}
+    keys = [
+        (ends, *key) for (ends, _), by_scope in by_traffic.items() for key in _across_scopes(sorted(ends), by_scope)
+    ]
     keys_of_hosts = Counter(_hosts(ends, scopes) for ends, scopes, _ in keys)
     for ends, scopes, members in keys:
-        for joined in _rejoined(_spells(members), keys_of_hosts[_hosts(ends, scopes)]):
+        for joined in _rejoined(_spells(members), keys_of_hosts[_hosts(ends, scopes)], period is not None):
             if owned.intersection(joined):
                 found = _summed(joined, [record for record in joined if record in owned], scopes)
                 if found.opened_s == found.start_s or any(end.packets for end in found.ends):
@@ -117,12 +125,14 @@ def _spells(records):
     return spells
 
 
-def _rejoined(spells, keys_of_hosts):
+def _rejoined(spells, keys_of_hosts, by_period):
     """A spell joins the one before if it cannot be a new connection."""
     runs, joined = [run for _, run in spells], []
     sizes = [max(record.bytes for record in run) for run in runs]
     talks = [any(record.has_payload for record in run) for run in runs]
-    is_held = keys_of_hosts <= 300 and sum(talks) >= 3 and max(sizes) > 2 * min(sizes)
+    lasting = [max(record.end_s for record in run) - run[0].start_s >= STITCH_GAP_S for run in runs]
+    is_steady = by_period and sum(lasting) > len(runs) / 2
+    is_held = keys_of_hosts <= 300 and sum(talks) >= 3 and (is_steady or max(sizes) > 2 * min(sizes))
     for at, (silence_s, run) in enumerate(spells):
         may_be_open = all(record.protocol == TCP and record.continues is None for record in run)
         largest = [max(one.packets for one in run if one.sender == end) for end in {one.sender for one in run}]

@@ -61,11 +61,20 @@ def as_batch(
 
 def _empty_columns(count: int, has_payload: bool, has_labels: bool) -> _Columns:
     return _Columns(
-        *(np.empty(count, dtype) for dtype in ("i8", "i8", "i2", "u1", "u4", "?")),
-        *(np.empty((2, count), dtype) for dtype in ("u4", "i4", "i8", "i8", "?")),
-        np.empty((2, count if has_payload else 0), np.int64),
-        np.empty(count if has_payload else 0, np.bool_),
-        np.empty(count if has_labels else 0, np.uint32),
+        start_us=np.empty(count, np.int64),
+        end_us=np.empty(count, np.int64),
+        protocol=np.empty(count, np.int16),
+        outcome=np.empty(count, np.uint8),
+        origin=np.empty(count, np.uint32),
+        is_first=np.empty(count, np.bool_),
+        ends=np.empty((2, count), np.uint32),
+        ports=np.empty((2, count), np.int32),
+        packets=np.empty((2, count), np.int64),
+        bytes=np.empty((2, count), np.int64),
+        is_local=np.empty((2, count), np.bool_),
+        payload_bytes=np.empty((2, count if has_payload else 0), np.int64),
+        is_unproven=np.empty(count if has_payload else 0, np.bool_),
+        labels=np.empty(count if has_labels else 0, np.uint32),
     )
 
 
@@ -104,7 +113,8 @@ def _optional_columns(
         named["label"] = _gathered(origins.labels, columns.labels)
     if len(continued := np.flatnonzero(conversations.rows["began_before"])):
         opened_us = conversations.sides["start_us"][continued].min(axis=1)
-        named["opened"] = pl.repeat(None, len(columns.start_us), dtype=pl.Int64, eager=True).scatter(continued, opened_us)
+        nulls = pl.repeat(None, len(columns.start_us), dtype=pl.Int64, eager=True)
+        named["opened"] = nulls.scatter(continued, opened_us)
     return named
 
 

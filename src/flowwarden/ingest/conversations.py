@@ -1,5 +1,7 @@
 """Each conversation's records added up, by side. Who opened it is not yet known."""
 
+# mypy: disable-error-code="arg-type, assignment, return-value"
+
 from typing import NamedTuple
 
 import numpy as np
@@ -160,7 +162,9 @@ def _open_side(side: Record, port: int) -> None:
 
 
 @step
-def _add_records(ordered: Ordered, begin: int, key_end: int, conversation: Record, sides: _Both) -> tuple[int, bool, bool]:
+def _add_records(
+    ordered: Ordered, begin: int, key_end: int, conversation: Record, sides: _Both
+) -> tuple[int, bool, bool]:
     """Returns where its entries end, whether it has several observers, and whether an edge cuts it."""
     records, entries = ordered.records, ordered.entries
     first = records.rows[entries[begin].row]

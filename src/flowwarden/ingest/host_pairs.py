@@ -1,5 +1,7 @@
 """The pairs of hosts that a part's keys are between. A pair is of one period, and its hosts have scopes."""
 
+# mypy: disable-error-code="arg-type"
+
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +27,9 @@ END = np.dtype(
 )
 _IPV4_HEADER_BYTES, _IPV6_HEADER_BYTES = 20, 40
 # The halves of each private network's first address, and of its mask.
-_PRIVATE = np.array(
-    [
-        (*divmod(first, 2**64), *divmod(2**128 - 1 - (last - first), 2**64))
-        for first, last in (network_range(parse_network(text)) for text in PRIVATE_NETWORKS)
-    ],
-    np.uint64,
+_PRIVATE = tuple(
+    tuple(np.uint64(half) for number in (first, 2**128 - 1 - (last - first)) for half in divmod(number, 2**64))
+    for first, last in (network_range(parse_network(text)) for text in PRIVATE_NETWORKS)
 )
 
 
@@ -62,8 +61,7 @@ def _addresses(high: Array, low: Array) -> pl.Series:
 def _is_private(address: tuple[np.uint64, np.uint64]) -> bool:
     high, low = address
     is_private = False
-    for at in range(len(_PRIVATE)):
-        network_high, network_low, mask_high, mask_low = _PRIVATE[at, 0], _PRIVATE[at, 1], _PRIVATE[at, 2], _PRIVATE[at, 3]
+    for network_high, network_low, mask_high, mask_low in _PRIVATE:
         is_private |= (high & mask_high == network_high) & (low & mask_low == network_low)
     return is_private
 

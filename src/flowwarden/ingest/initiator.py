@@ -92,7 +92,8 @@ def _find_services(conversations: Conversations, slots: Array, clients: Array, f
         if min(conversations.sides[at, A].packets, conversations.sides[at, B].packets) <= 0:
             continue
         for this, other in ((A, B), (B, A)):
-            end, side, peer = conversations.ends[row.pair, this], conversations.sides[at, this], conversations.sides[at, other]
+            end = conversations.ends[row.pair, this]
+            side, peer = conversations.sides[at, this], conversations.sides[at, other]
             may_be_tcp, header_bytes = row.protocol == TCP or row.protocol == UNKNOWN, end.ip_header_bytes
             if may_be_tcp and (not has_payload(side, header_bytes) or _resets(peer, side, header_bytes)):
                 continue
@@ -168,7 +169,8 @@ def _orient(conversations: Conversations, serving: Array, own: Array, into: Orie
     for at in range(len(rows)):
         row, before = rows[at], rows[max(at - 1, 0)]
         # Conversations of one pair of hosts come together.
-        if at and (row.pair == before.pair) & (row.origin == before.origin) & (not states_own_end(row.marks | before.marks)):
+        is_alike = (row.pair == before.pair) & (row.origin == before.origin)
+        if at > 0 and is_alike and not states_own_end(row.marks | before.marks):
             into.own_ends[at] = into.own_ends[at - 1]
         else:
             interface_hash = conversations.origins[row.origin].interface_hash

@@ -1,17 +1,20 @@
 """Which end of a conversation is the logged interface, when the records do not say."""
 
+# mypy: disable-error-code="arg-type"
+
 import numpy as np
-import polars as pl
 
 from flowwarden.ingest.conversations import Conversations
 from flowwarden.ingest.origins import NO_INTERFACE
 from flowwarden.ingest.records import IS_FROM_B, RECEIVER_IS_OWN, SENDER_IS_OWN, A, B
-from flowwarden.ingest.words import holds, joined, numbered
+from flowwarden.ingest.words import holds, joined, numbered, word_set
 from flowwarden.kernels import Array, kernel, step
 
 NEITHER = -1
 # An address at an interface, in one period, and how many peers it has there.
-PEERS = np.dtype([("key", "u8"), ("interface", "u8"), ("peers", "u4"), ("private_peers", "u4"), ("is_private", "?")])
+PEERS = np.dtype(
+    [("key", "u8"), ("interface", "u8"), ("peers", "i8"), ("private_peers", "u4"), ("is_private", "?")], align=True
+)
 
 
 def peer_counts(conversations: Conversations) -> Array:
@@ -22,31 +25,41 @@ def peer_counts(conversations: Conversations) -> Array:
     distinct = seen[numbered(words[:count]).firsts]
     counts = np.empty(2 * len(distinct), PEERS)
     _count_ends(conversations, distinct, counts)
-    return _summed(counts)
+    return _summed(counts)[0]
 
 
 def own_addresses(counts: Array) -> Array:
     """The keys of the addresses that have most of their interfaces' peers."""
     interfaces = numbered(np.ascontiguousarray(counts["interface"]))
-    totals = np.bincount(interfaces.numbers, counts["peers"])[interfaces.numbers]
-    # Most addresses are outsiders with only private peers, which the last test rules out.
-    may_lead = counts["is_private"] | (counts["private_peers"] < counts["peers"])
-    keys = pl.Series(counts["key"])
-    is_candidate = keys.is_in(keys.filter(may_lead).implode()).to_numpy()
-    candidates, totals = counts[is_candidate], totals[is_candidate]
-    summed, totals = _summed(candidates), totals[numbered(np.ascontiguousarray(candidates["key"])).firsts]
-    peers = summed["peers"].astype(np.int64)
+    totals = np.bincount(interfaces.numbers, counts["peers"])
+    # Most addresses are outsiders with only private peers, which the last test below rules out.
+    candidates = word_set(np.unique(counts["key"][counts["is_private"] | (counts["private_peers"] < counts["peers"])]))
+    places = np.empty(len(counts), np.int64)
+    places = places[: _find(counts, candidates, places)]
+    summed, firsts = _summed(counts.take(places))
+    peers, totals = summed["peers"], totals[interfaces.numbers[places[firsts]]]
     # Each pair is counted at both of its ends. Behind a NAT gateway, a popular site can have most peers too.
     leads = (peers > 1) & (peers * 4 > totals) & (summed["is_private"] | (summed["private_peers"] < peers / 2))
     return summed["key"][leads]
 
 
-def _summed(counts: Array) -> Array:
-    keys = numbered(np.ascontiguousarray(counts["key"]))
-    summed = counts.take(keys.firsts)
+def _summed(counts: Array) -> tuple[Array, Array]:
+    """A row for each key, and where it first was."""
+    numbers, firsts = numbered(np.ascontiguousarray(counts["key"]))
+    summed = counts.take(firsts)
     for name in ("peers", "private_peers"):
-        summed[name] = np.bincount(keys.numbers, counts[name])
-    return summed
+        summed[name] = np.bincount(numbers, counts[name])
+    return summed, firsts
+
+
+@kernel
+def _find(counts: Array, keys: Array, places: Array) -> int:
+    found = 0
+    for at in range(len(counts)):
+        if holds(keys, counts[at].key):
+            places[found] = at
+            found += 1
+    return found
 
 
 @step

@@ -1,5 +1,7 @@
 """A part's records in order of key and time, each once. A key is a period, a scope, two endpoints and a protocol."""
 
+# mypy: disable-error-code="arg-type, return-value"
+
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from flowwarden.ingest.records import (
     has,
     hash_of_pair,
     payload_of,
+    sender,
 )
 from flowwarden.ingest.words import joined
 from flowwarden.kernels import Array, Record, kernel, step
@@ -40,8 +43,8 @@ class Ordered(NamedTuple):
 
 def in_order(records: Records, periods: range, by_period: bool) -> tuple[Ordered, int]:
     """Also returns how many of the periods' new records were delivered twice."""
-    # One sort of words brings each key together. A word is a hash and then a sighting: twice the row, plus one if
-    # the row is in the period's margin.
+    # One sort of words brings each key together. A word is a hash, then a bit for the sender, which puts most keys in
+    # order at once, and then a sighting: twice the row, plus one if the row is in the period's margin.
     words = np.empty(2 * len(records.rows), np.uint64)
     sighting_bits = len(words).bit_length()
     words = words[: _list_sightings(records, periods.start, periods.stop, by_period, sighting_bits, words)]
@@ -71,12 +74,12 @@ def _service(row: Record) -> int:
 
 @kernel
 def _list_sightings(records: Records, first: int, stop: int, by_period: bool, sighting_bits: int, words: Array) -> int:
-    count, shift = 0, np.uint64(sighting_bits)
+    count, shift = 0, np.uint64(sighting_bits + 1)
     for at in range(len(records.rows)):
         row = records.rows[at]
         pair = hash_of_pair(address_of(row, A, records.hosts), address_of(row, B, records.hosts))
         key = pair >> _SERVICE_BITS << _SERVICE_BITS | joined(pair, _service(row)) >> _PAIR_BITS
-        word = key >> shift << shift | np.uint64(2 * at)
+        word = key >> shift << shift | np.uint64(sender(row) << sighting_bits | 2 * at)
         home, neighbour = periods_of(row.start_us, by_period)
         if first <= home < stop:
             words[count] = word
@@ -90,8 +93,7 @@ def _list_sightings(records: Records, first: int, stop: int, by_period: bool, si
 @kernel
 def _list_runs(words: Array, sighting_bits: int, sightings: Array, runs: Array) -> tuple[int, int]:
     """The sightings of each hash, unless they are all in margins. Returns how many there are, and how many runs."""
-    shift = np.uint64(sighting_bits)
-    mask = (np.uint64(1) << shift) - np.uint64(1)
+    shift, mask = np.uint64(sighting_bits + 1), np.uint64((1 << sighting_bits) - 1)
     count = run_count = begin = 0
     is_wanted = False
     # Every step is taken for every word, since the processor could not foresee a branch.
@@ -166,20 +168,27 @@ def _merge_sort(ordered: Ordered, spare: Array) -> None:
         while width < end - begin:
             middle = begin + width
             while middle < end:
-                # The left half is set aside, and merged with the right half into their own place.
-                for at in range(width):
-                    spare[at] = entries[middle - width + at]
-                left, right, right_end = 0, middle, min(middle + width, end)
-                while left < width:
-                    place = right - width + left
-                    if right < right_end and _precedes(records, entries[right], spare[left]):
-                        entries[place] = entries[right]
-                        right += 1
-                    else:
-                        entries[place] = spare[left]
-                        left += 1
+                if _precedes(records, entries[middle], entries[middle - 1]):
+                    _merge(ordered, middle, width, min(middle + width, end), spare)
                 middle += 2 * width
             width *= 2
+
+
+@step
+def _merge(ordered: Ordered, middle: int, width: int, end: int, spare: Array) -> None:
+    """The `width` entries before `middle` are set aside, and merged with those from there to `end`."""
+    entries = ordered.entries
+    for at in range(width):
+        spare[at] = entries[middle - width + at]
+    left, right = 0, middle
+    while left < width:
+        place = right - width + left
+        if right < end and _precedes(ordered.records, entries[right], spare[left]):
+            entries[place] = entries[right]
+            right += 1
+        else:
+            entries[place] = spare[left]
+            left += 1
 
 
 @step
@@ -195,31 +204,31 @@ def _repeats(records: Records, one: Record, other: Record) -> bool:
 
 @kernel
 def _list_keys(runs: Ordered, keys: Array) -> tuple[int, int]:
-    """Drops repeated entries, and keys that are only in margins. Returns how many keys and new repeats there are."""
+    """Drops repeated entries, and endpoints that are only in margins. Returns the numbers of keys and new repeats."""
     records, entries = runs.records, runs.entries
     count = key_count = repeats = 0
     for run in runs.keys:
         at, end = np.int64(run.begin), np.int64(run.end)
         while at < end:
-            key, begin, is_wanted, has_come_now = _key(records, entries[at]), count, False, False
-            while at < end and _key(records, entries[at]) == key:
+            endpoints, begin, first_key = _key(records, entries[at])[:3], count, key_count
+            is_wanted = has_come_now = False
+            while at < end and _key(records, entries[at])[:3] == endpoints:
                 entry = entries[at]
+                at += 1
                 if count > begin and _repeats(records, entries[count - 1], entry):
-                    if entry.is_owned and has_come_now and not entry.is_earlier:
-                        repeats += 1
+                    repeats += 1 if entry.is_owned and has_come_now and not entry.is_earlier else 0
                     entries[count - 1].is_earlier |= entry.is_earlier
                     has_come_now |= not entry.is_earlier
-                else:
-                    is_wanted |= entry.is_owned
-                    has_come_now = not entry.is_earlier
-                    entries[count] = entry
-                    count += 1
-                at += 1
-            if is_wanted:
-                listed = keys[key_count]
-                listed.begin, listed.end = begin, count
-                listed.scopes[A] = listed.scopes[B] = entries[begin].scope
-                key_count += 1
-            else:
-                count = begin
+                    continue
+                if count == begin or entry.scope != entries[count - 1].scope:
+                    new = keys[key_count]
+                    new.begin, new.scopes[A], new.scopes[B] = count, entry.scope, entry.scope
+                    key_count += 1
+                is_wanted |= entry.is_owned
+                has_come_now = not entry.is_earlier
+                entries[count] = entry
+                count += 1
+                keys[key_count - 1].end = count
+            if not is_wanted:
+                count, key_count = begin, first_key
     return key_count, repeats

@@ -119,7 +119,8 @@ class Pairer:
             ordered, needs_own = across_scopes(ordered, pairs, own)
             if len(ordered.keys) < len(pairs.numbers):
                 pairs = host_pairs(ordered, origins.scope_hashes)
-        return _Draft(summed(ordered, pairs, origins, stitch(ordered, pairs)), pairs.addresses, repeats, needs_own)
+        count = stitch(ordered, pairs, self._by_period)
+        return _Draft(summed(ordered, pairs, origins, count), pairs.addresses, repeats, needs_own)
 
     def _finish(
         self, origins: OriginTable, known: Conclusions, then: Callable[[FlowBatch], Result], part: Part

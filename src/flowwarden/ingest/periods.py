@@ -4,8 +4,7 @@ Time is filed in stretches. Stretch 2p is the edge at which period p begins, a m
 and stretch 2p + 1 is the middle of the period. So a period sees three stretches, and shares two of them.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -54,22 +53,23 @@ def filing_key(start_us: int, pair_hash: np.uint64, by_period: bool) -> int:
     return stretch * _BUCKETS + np.int64(pair_hash >> np.uint64(64 - _BUCKET_BITS))
 
 
-def rounds(counts: Counter[int], wanted: Collection[int] | None) -> Iterator[list[Part]]:
+def rounds(counts: Mapping[int, int], wanted: Collection[int] | None) -> Iterator[list[Part]]:
     """Lists of parts, each of which makes up whole periods. `counts` are the rows of each key."""
-    sizes: defaultdict[int, Counter[int]] = defaultdict(Counter)
-    for key, count in counts.items():
-        stretch, bucket = divmod(key, _BUCKETS)
-        for period in {(stretch - 1) // 2, stretch // 2}:
-            sizes[period][bucket] += count
+    stretches, buckets = np.divmod(np.fromiter(counts, np.int64), _BUCKETS)
+    sizes, before, after = np.fromiter(counts.values(), np.int64), (stretches - 1) // 2, stretches // 2
+    periods, places = np.unique(np.append(before, after), return_inverse=True)
+    totals = np.bincount(places, np.append(sizes, np.where(before == after, 0, sizes))).astype(np.int64)
     small: list[int] = []
     small_rows = 0
-    for period in sorted(sizes):
-        rows, is_wanted = sizes[period].total(), wanted is None or period in wanted
+    for period, rows in zip(periods.tolist(), totals.tolist(), strict=True):
+        is_wanted = wanted is None or period in wanted
         if small and (not is_wanted or small_rows + rows > PART_ROWS):
             yield [Part(range(small[0], small[-1] + 1), range(_BUCKETS))]
             small, small_rows = [], 0
         if is_wanted and rows > PART_ROWS:
-            yield [Part(range(period, period + 1), buckets) for buckets in _divided(sizes[period])]
+            is_seen = (before == period) | (after == period)
+            by_bucket = np.bincount(buckets[is_seen], sizes[is_seen]).tolist()
+            yield [Part(range(period, period + 1), some) for some in _divided(by_bucket)]
         elif is_wanted:
             small.append(period)
             small_rows += rows
@@ -77,11 +77,11 @@ def rounds(counts: Counter[int], wanted: Collection[int] | None) -> Iterator[lis
         yield [Part(range(small[0], small[-1] + 1), range(_BUCKETS))]
 
 
-def _divided(sizes: Counter[int]) -> Iterator[range]:
+def _divided(sizes: list[int]) -> Iterator[range]:
     first = rows = 0
-    for bucket in sorted(sizes):
-        if rows and rows + sizes[bucket] > PART_ROWS:
+    for bucket, size in enumerate(sizes):
+        if rows and size and rows + size > PART_ROWS:
             yield range(first, bucket)
             first, rows = bucket, 0
-        rows += sizes[bucket]
+        rows += size
     yield range(first, _BUCKETS)

@@ -1,5 +1,7 @@
 """One-way records as fixed-width rows. The lower endpoint is called `a`, so that both directions have one key."""
 
+# mypy: disable-error-code="return-value"
+
 from collections import Counter
 from functools import reduce
 from operator import or_
@@ -127,7 +129,9 @@ class RecordStore:
         rows["a"][places], rows["b"][places] = np.where(is_from_b, dst, src), np.where(is_from_b, src, dst)
 
     def counts(self) -> Counter[int]:
-        return self._plain.counts() + self._with_payload.counts()
+        counts = self._plain.counts()
+        counts.update(self._with_payload.counts())
+        return counts
 
     def take(self, part: Part, origins: Array) -> Records:
         rows, payload_bytes = _taken(self._plain, part), np.empty(0, np.int64)

@@ -4,6 +4,8 @@ Private addresses repeat from one VPC to the next, so they are not, unless each 
 scopes, as between peered VPCs. What was logged in transit, or with no scope, goes with the rest.
 """
 
+# mypy: disable-error-code="return-value"
+
 import numpy as np
 
 from flowwarden.ingest.host_pairs import HostPairs
@@ -67,7 +69,9 @@ def _is_same_traffic(ordered: Ordered, one: Record, other: Record) -> bool:
 
 
 @kernel
-def _join(ordered: Ordered, key_pairs: Array, ends: Array, own: Array, keys: Array, mixed: Array) -> tuple[int, int, int]:
+def _join(
+    ordered: Ordered, key_pairs: Array, ends: Array, own: Array, keys: Array, mixed: Array
+) -> tuple[int, int, int]:
     """Returns how many keys there now are, how many of them are `mixed` from several, and how often it inferred."""
     count = mixed_count = inferences = first = 0
     while first < len(ordered.keys):

@@ -37,7 +37,7 @@ _NEVER_S = -(2**62)
 # may log the same packets.
 _SPELL = np.dtype(
     [
-        *((name, "i8") for name in ("begin", "silence_s", "bytes")),
+        *((name, "i8") for name in ("begin", "silence_s", "start_us", "end_us", "bytes")),
         # For each end. `sent` and `passed` count records.
         *((name, "i8", (2,)) for name in ("packets", "sent", "passed")),
         *((name, "?") for name in ("has_payload", "may_be_open")),
@@ -46,10 +46,10 @@ _SPELL = np.dtype(
 )
 
 
-def stitch(ordered: Ordered, pairs: HostPairs) -> int:
+def stitch(ordered: Ordered, pairs: HostPairs, by_period: bool) -> int:
     """Mark each entry that `begins` a conversation. Returns how many do."""
     spells = np.empty((ordered.keys["end"] - ordered.keys["begin"]).max(initial=0), _SPELL)
-    return _stitch(ordered, pairs.numbers, pairs.ends, np.bincount(pairs.numbers), spells)
+    return _stitch(ordered, pairs.numbers, pairs.ends, np.bincount(pairs.numbers), by_period, spells)
 
 
 @step
@@ -83,7 +83,9 @@ def hand_over(ordered: Ordered) -> None:
 
 
 @kernel
-def _stitch(ordered: Ordered, key_pairs: Array, ends: Array, keys_of_pairs: Array, spells: Array) -> int:
+def _stitch(
+    ordered: Ordered, key_pairs: Array, ends: Array, keys_of_pairs: Array, by_period: bool, spells: Array
+) -> int:
     count = 0
     for number in range(len(ordered.keys)):
         key, pair = ordered.keys[number], key_pairs[number]
@@ -101,7 +103,8 @@ def _stitch(ordered: Ordered, key_pairs: Array, ends: Array, keys_of_pairs: Arra
         count += spell_count
         if is_doubtful:
             _describe(ordered, key, ends[pair, A].ip_header_bytes, spells)
-            count -= _resume(ordered.entries, spells, spell_count, keys_of_pairs[pair])
+            is_held = keys_of_pairs[pair] <= _FEW_CONNECTIONS and _is_held(spells, spell_count, by_period)
+            count -= _resume(ordered.entries, spells, spell_count, is_held)
     return count
 
 
@@ -113,11 +116,13 @@ def _describe(ordered: Ordered, key: Record, ip_header_bytes: int, spells: Array
         if ordered.entries[at].begins:
             number += 1
             new = spells[number]
+            new.start_us, new.end_us = row.start_us, row.end_us
             new.bytes, new.has_payload, new.may_be_open = UNKNOWN, False, row.protocol == TCP
             for end in (A, B):
                 new.packets[end], new.sent[end], new.passed[end] = UNKNOWN, 0, 0
         spell, side, packets = spells[number], sender(row), packets_of(row)
         spell.bytes, spell.packets[side] = max(spell.bytes, row.bytes), max(spell.packets[side], packets)
+        spell.end_us = max(spell.end_us, row.end_us)
         spell.sent[side] += 1
         spell.passed[side] += 0 if has(row, IS_BLOCKED) else 1
         spell.has_payload |= carries_payload(packets, row.bytes, ip_header_bytes)
@@ -126,9 +131,8 @@ def _describe(ordered: Ordered, key: Record, ip_header_bytes: int, spells: Array
 
 
 @step
-def _resume(entries: Array, spells: Array, count: int, keys_of_pair: int) -> int:
+def _resume(entries: Array, spells: Array, count: int, is_held: bool) -> int:
     """Join each spell to the one before if it cannot be a new connection. Returns how many were joined."""
-    is_held = keys_of_pair <= _FEW_CONNECTIONS and _varies(spells, count)
     resumed, had_payload, a_passed, b_passed = 0, False, False, False
     for number in range(count):
         spell = spells[number]
@@ -145,16 +149,18 @@ def _resume(entries: Array, spells: Array, count: int, keys_of_pair: int) -> int
 
 
 @step
-def _varies(spells: Array, count: int) -> bool:
-    """Whether the key keeps coming back with payload, and not for the same exchange."""
-    with_payload, min_bytes, max_bytes = 0, np.inf, 0.0
+def _is_held(spells: Array, count: int, by_period: bool) -> bool:
+    """Whether the key keeps coming back with payload, and not for the same short exchange."""
+    with_payload, lasting, min_bytes, max_bytes = 0, 0, np.inf, 0.0
     for number in range(count):
         spell = spells[number]
-        if spell.has_payload:
-            with_payload += 1
+        with_payload += 1 if spell.has_payload else 0
+        lasting += 1 if spell.end_us - spell.start_us >= STITCH_GAP_S * SECOND_US else 0
         if spell.bytes != UNKNOWN:
             min_bytes, max_bytes = min(min_bytes, spell.bytes), max(max_bytes, spell.bytes)
-    return with_payload >= _RETURNS_BEYOND_CHANCE and max_bytes > _SIZE_SPREAD_OF_A_REPEAT * min_bytes
+    # A steady session may differ in size only as it opens or closes, and a period need not see either.
+    is_steady = by_period and lasting > count / 2
+    return with_payload >= _RETURNS_BEYOND_CHANCE and (is_steady or max_bytes > _SIZE_SPREAD_OF_A_REPEAT * min_bytes)
 
 
 @step
