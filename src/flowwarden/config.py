@@ -10,6 +10,7 @@ from flowwarden.detection.detector import Detector
 from flowwarden.detection.registry import DETECTORS
 from flowwarden.errors import FlowwardenError
 from flowwarden.files import read_text
+from flowwarden.history.tables import HistorySettings
 from flowwarden.inputs.format import ReadOptions
 from flowwarden.outputs.destinations.destination import Destination
 from flowwarden.outputs.destinations.registry import DESTINATIONS
@@ -35,10 +36,10 @@ Outputs: Any = make_dataclass(
 class Watching:
     __pydantic_config__: ClassVar = _STRICT
 
-    # How far back the windows reach.
+    # How much of the latest traffic a baseline is learned from, in whole UTC days.
     retention_hours: float = 48
-    # Rows of the windows: one for each source, target, port and minute. Each takes about 160 bytes.
-    most_contacts: int = 400_000
+    # Flows that may wait in memory before they are written to the history.
+    most_contacts: int = 1_000_000
     # Flows that the meter holds at once.
     most_open_flows: int = 2**18
     # How long a one-way record waits for its reply before it counts as unanswered.
@@ -64,6 +65,7 @@ class Config:
     input: ReadOptions = field(default_factory=ReadOptions)
     detectors: Detectors = field(default_factory=Detectors)
     suppress: list[Suppression] = field(default_factory=list)
+    history: HistorySettings = field(default_factory=HistorySettings)
     watch: Watching = field(default_factory=Watching)
     response: Response = field(default_factory=Response)
     outputs: Outputs = field(default_factory=Outputs)
@@ -86,7 +88,7 @@ class Config:
 
     def enabled_detectors(self) -> list[Detector]:
         every = [getattr(self.detectors, entry.name) for entry in fields(self.detectors)]
-        return [detector for detector in every if detector.enabled]
+        return [detector for detector in every if detector.is_active]
 
 
 def load_config(path: str | os.PathLike[str] | Config | None) -> Config:

@@ -4,7 +4,18 @@ from datetime import tzinfo
 
 import polars as pl
 
-from flowwarden.inputs.format import DTYPES, FEW_ROWS, NUMERIC_CELLS, Cell, Rows, by_symbol, nulls
+from flowwarden.inputs.format import (
+    DTYPES,
+    FEW_ROWS,
+    NUMERIC_CELLS,
+    SYMBOL_CELLS,
+    Cell,
+    Rows,
+    by_symbol,
+    distinct_values,
+    nulls,
+)
+from flowwarden.inputs.scanning.strings import as_addresses
 from flowwarden.inputs.times import from_epoch, is_rounded, is_unset, parse_times
 from flowwarden.inputs.zones import from_zone
 from flowwarden.model.addresses import AddressBook
@@ -25,6 +36,9 @@ _GROUPED = r"^\d{1,3}([.,' \u{a0}\u{202f}]\d{3})+$"
 # A comma that cannot be a thousands separator, and the same for a point.
 _DECIMAL_MARK = r"^[-+]?(?:[\d{other}]*{mark}(?:\d{{1,2}}|\d{{4,}}|\d+[eE].+)|(?:0|\d{{4,}}|.*{other}\d+){mark}\d+)$"
 _SAMPLE_ROWS = 4096
+# Columns that need no check, if they have their type.
+_READY_IF_TYPED = (Cell.NUMBER, Cell.ADDRESS, Cell.PORT, Cell.PROTOCOL)
+_READY_IF_SCANNED = (*_READY_IF_TYPED, Cell.COUNT, Cell.SYMBOL)
 
 
 def typed_fields(rows: Rows, date_order: str | None, zone: tzinfo | None, addresses: AddressBook) -> pl.DataFrame:
@@ -32,22 +46,26 @@ def typed_fields(rows: Rows, date_order: str | None, zone: tzinfo | None, addres
     frame, kinds = rows.frame, rows.format.fields
     date_order = date_order or ("day-first" if rows.format.day_first else None)
     decimal_comma = _uses_decimal_comma(rows)
+    ready = _READY_IF_SCANNED if rows.is_scanned else _READY_IF_TYPED
     columns, problems = [], []
     for name, dtype in frame.schema.items():
-        if name not in kinds or name in rows.format.spare_times or (dtype == pl.Float64 and kinds[name] == Cell.NUMBER):
+        is_ready = kinds.get(name) in ready and dtype == DTYPES[kinds[name]]
+        if is_ready or name not in kinds or name in rows.format.spare_times:
             continue
         raw = frame[name]
         if kinds[raw.name] == Cell.ADDRESS and not raw.dtype.is_nested():
-            typed = addresses.parse(raw)
-            raw = _without_missing(raw) if typed.null_count() > raw.null_count() else raw
+            typed = as_addresses(raw, addresses)
+            if typed.null_count() > raw.null_count():
+                has_unreadable = without_missing(raw.filter(typed.is_null())).count() > 0
+                raw = without_missing(raw) if has_unreadable else typed
         else:
-            is_symbol = raw.dtype == pl.String and kinds[raw.name] in (Cell.SYMBOL, Cell.BOOLEAN, Cell.PROTOCOL)
-            raw = _without_missing(raw.cast(pl.Categorical) if is_symbol else raw)
+            is_symbol = raw.dtype == pl.String and kinds[raw.name] in SYMBOL_CELLS
+            raw = raw if rows.is_scanned else without_missing(_as_symbols(raw) if is_symbol else raw)
             typed = _parse(raw, kinds[raw.name], decimal_comma, date_order).alias(raw.name)
         if kinds[raw.name] == Cell.TIME:
             typed = from_zone(typed, raw, zone)
         if name == rows.format.local_time and is_unset(typed).any():
-            spares = [_without_missing(frame[spare]) for spare in rows.format.spare_times if spare in frame.columns]
+            spares = [without_missing(frame[spare]) for spare in rows.format.spare_times if spare in frame.columns]
             columns += [
                 from_zone(_parse(one, Cell.TIME, False, date_order), one, zone).alias(one.name) for one in spares
             ]
@@ -64,12 +82,20 @@ def typed_fields(rows: Rows, date_order: str | None, zone: tzinfo | None, addres
             )
             message = pl.when(is_rounded(raw)).then(rounded).otherwise(message)
         problems.append(pl.when(pl.lit(typed.is_null() & raw.is_not_null())).then(message))
-    return frame.with_columns(*columns, pl.coalesce(PROBLEM, *problems))
+    typed_frame = frame.with_columns(columns)
+    return typed_frame.with_columns(pl.coalesce(PROBLEM, *problems)) if problems else typed_frame
 
 
-def _without_missing(raw: pl.Series) -> pl.Series:
+def _as_symbols(texts: pl.Series) -> pl.Series:
+    """Many columns hold one value throughout, and comparing is quicker than hashing."""
+    if len(texts) > FEW_ROWS and not texts.has_nulls() and texts[0] == texts[-1] and (texts == texts[:1]).all():
+        return texts[:1].cast(pl.Categorical).new_from_index(0, len(texts))
+    return texts.cast(pl.Categorical)
+
+
+def without_missing(raw: pl.Series) -> pl.Series:
     if isinstance(raw.dtype, pl.Categorical):
-        distinct = (raw if len(raw) <= FEW_ROWS else raw.unique()).to_list()
+        distinct = (raw if len(raw) <= FEW_ROWS else distinct_values(raw)).to_list()
         if not any(symbol in _MISSING or symbol != symbol.strip() for symbol in distinct if symbol is not None):
             return raw
     elif raw.dtype.is_float():
@@ -88,6 +114,8 @@ def _parse(raw: pl.Series, kind: Cell, decimal_comma: bool, date_order: str | No
         return raw.cast(TIME, strict=False)
     if kind == Cell.NUMBER and raw.dtype == pl.Duration:
         return raw.dt.total_microseconds() / 1e6
+    if kind == Cell.SYMBOL and raw.dtype.is_integer():
+        return by_symbol(raw, str, DTYPES[kind])
     if not (is_number and (kind in NUMERIC_CELLS or kind == Cell.PROTOCOL)) and (
         not isinstance(raw.dtype, pl.Categorical) or kind in NUMERIC_CELLS
     ):

@@ -9,7 +9,8 @@ from typing import IO
 
 from flowwarden.errors import UnreadableError
 from flowwarden.inputs import envelopes, json_records, json_text
-from flowwarden.inputs.delimited import DelimitedReader, SmallFile, find_layout, head_lines, split_cells
+from flowwarden.inputs.delimited import find_layout, head_lines, split_cells
+from flowwarden.inputs.delimited_rows import DelimitedReader, SmallFile
 from flowwarden.inputs.format import Format, JsonStart, Rows
 from flowwarden.inputs.formats.aws import refuse_custom_format
 from flowwarden.inputs.parquet import read_parquet
@@ -40,7 +41,7 @@ def is_capture(head: bytes) -> bool:
 
 def seekable(file: IO[bytes], stream: Stream) -> IO[bytes]:
     """Parquet and zip are read from their end."""
-    if isinstance(file, io.BufferedReader) and file.seekable() and stream.readinto_directly:
+    if stream.plain_file:
         file.seek(0)
         return file
     data = stream.take(MAX_BUFFERED_BYTES + 1)

@@ -1,203 +1,156 @@
-"""An analysis that never ends: it takes deliveries, judges at any moment, forgets, and can be stored and resumed."""
+"""The pipeline without end: it takes deliveries, and judges what has changed. The wall clock comes from the caller."""
 
+import secrets
 from dataclasses import replace
-from operator import itemgetter
-from typing import TYPE_CHECKING, cast
 
 import polars as pl
 
-from flowwarden.config import Config
-from flowwarden.detection import contacts
-from flowwarden.detection.live_windows import FORGOTTEN, LiveWindows
+from flowwarden.errors import FlowwardenError
 from flowwarden.features.context import RecentContext
-from flowwarden.ingest.waiting import MOST_RECORDS, WaitingRecords
+from flowwarden.history.tables import Table
+from flowwarden.ingest.replies import ReplyBuffer
+from flowwarden.inputs.feeds.clock import latest_s
 from flowwarden.inputs.feeds.feed import Delivery
-from flowwarden.model.addresses import ADDRESS
-from flowwarden.model.finding import Finding
+from flowwarden.model.contact import DAY_US
 from flowwarden.model.flow import FlowBatch
 from flowwarden.model.ingest_stats import IngestStats
 from flowwarden.response.blocked_traffic import OWN_BLOCK, without_blocked
-from flowwarden.run.analysis import Analysis, add_resources, judge, judge_sources
-from flowwarden.run.models import Models
-from flowwarden.state import checkpoints
+from flowwarden.run import recording, resuming
+from flowwarden.run.analysis import Analysis
+from flowwarden.run.learner import Learner
+from flowwarden.run.profiles import Profiles, profiles_of_history
+from flowwarden.run.review import Outcome, Reviewer
 from flowwarden.state.blocks import Block
 from flowwarden.state.database import State
-from flowwarden.state.migrations.contacts import with_login_counts
-from flowwarden.tables.parts import LocalParts
-from flowwarden.triage.ranking import rank
+from flowwarden.state.findings import Alert, store_findings
 
-if TYPE_CHECKING:
-    from flowwarden.run.learner import Learner
-
-_WAITING = "waiting records"
+_WAITING_PART = "waiting"
+# With more sources than this, a look at them alone is no quicker than a review.
+_MAX_GLANCED_SOURCES = 20_000
 
 
-class LiveAnalysis(Analysis):
-    """The wall clock comes from the caller, as `now_s`."""
-
-    windows: LiveWindows
-
-    def __init__(self, config: Config, models: Models, learner: "Learner", stats: IngestStats) -> None:
-        super().__init__(config, models, LiveWindows)
-        self._learner, self._stats = learner, stats
-        self._waiting = WaitingRecords(config.watch.lateness_s)
-        self._waiting_changes_s = 0.0
-        self._context = RecentContext() if models.need_context else None
-        # By feed, and for the waiting records.
-        self._provisional: dict[str, list[pl.DataFrame]] = {}
+class LiveAnalysis:
+    def __init__(self, state: State, analysis: Analysis, stats: IngestStats) -> None:
+        self._state, self._stats = state, stats
+        self._pipeline = resuming.resumed_pipeline(state, analysis, stats, has_positions=True)
+        self._pipeline.screen = self._unblocked
+        self._history = history = self._pipeline.history
+        self.reviewer = Reviewer(analysis, history)
+        try:
+            self.learner = Learner(state, analysis, state.note("learned_until_hour"))
+        except FlowwardenError as error:
+            resuming.tell_loss(state, f"the baseline is learned anew ({error})")
+            self.learner = Learner(state, analysis, None)
+        self.reviewer.judge = self.learner.judge()
+        self._replies = ReplyBuffer(analysis.config.watch.lateness_s)
+        for day in history.days(Table.RECORDS):
+            for records in history.read(Table.RECORDS, day, part=_WAITING_PART):
+                self._replies.add(records, 0)
+        self._stored_waiting = self._replies.waiting
+        self._context = RecentContext() if analysis.models.need_context else None
+        # A restart leaves a meter's open flows where they are, since they are then over.
+        self._run = secrets.token_hex(4)
         self._touched: list[pl.Series] = []
-        self._unsaved = {"open flows", "site", _WAITING}
-        self._saving: list[tuple[LiveWindows, int, bool]] = []
+        self._outcomes: list[Outcome] = []
+        self._profiles: Profiles = {}
         self.blocks: list[Block] = []
-        # The time of the traffic. A median, so that one record from the future does not move it.
-        self.clock_us = 0
+        # Flows and records that wait in memory.
+        self.unwritten = 0
+        # The time of the traffic.
+        self.clock_us: int = state.note("clock_us", 0)
 
     @property
     def has_new_input(self) -> bool:
         return bool(self._touched)
 
     @property
-    def is_full(self) -> bool:
-        return any(len(windows) > self._config.watch.most_contacts for windows in self._every_windows().values())
+    def is_unreviewed(self) -> bool:
+        return bool(self._touched or self._pipeline.changed_days or self._pipeline.unpaired_periods)
+
+    @property
+    def stored_contacts(self) -> int:
+        return sum(
+            entry.rows
+            for day in self._history.days(Table.CONTACTS)
+            for entry in self._history.entries(Table.CONTACTS, day)
+        )
 
     def take(self, delivery: Delivery, now_s: float) -> None:
         for part in delivery.parts:
             if isinstance(part, FlowBatch):
-                self._add_ended(part, now_s)
+                self._pipeline.add_flows(replace(part, frame=self._context.add(part.frame)) if self._context else part)
+                self._touch(part.frame, "src_ip")
             else:
-                self._waiting.add(part, now_s)
-                self._waiting_changes_s = 0
-                self._unsaved.add(_WAITING)
+                self._replies.add(part, now_s)
+                self._add_records(self._replies.release(now_s, are_overdue=False))
         for logins in delivery.logins:
-            self.add_logins(logins)
-            self._note_new_input(logins, logins["src_ip"], now_s)
-        if self._waiting.count > MOST_RECORDS:
-            self._settle(now_s)
+            self._pipeline.add_logins(logins)
+            self._touch(logins, "src_ip")
         if delivery.open_flows is not None:
-            self._set_provisional(delivery.feed, delivery.open_flows, now_s)
-            self._unsaved.add("open flows")
+            self._pipeline.set_provisional(f"open {self._run} {delivery.feed}", delivery.open_flows)
+            for batch in delivery.open_flows:
+                self._touch(batch.frame, "src_ip")
+        self.clock_us = max(self.clock_us, round(1e6 * min(latest_s(delivery) or 0, now_s)))
 
-    def look_at_waiting(self, now_s: float, everything: bool = False) -> None:
-        if everything or now_s >= self._waiting_changes_s:
-            self._settle(now_s, everything)
-            self._set_provisional(_WAITING, self._waiting.so_far(now_s), now_s)
-            self._waiting_changes_s = self._waiting.next_change_s(now_s)
+    def release_overdue(self, now_s: float, ended_by_s: float | None = None) -> None:
+        """The records that have waited long enough for their replies, and those that had ended by that time."""
+        self._add_records(self._replies.release(now_s, are_overdue=True, ended_by_s=ended_by_s))
 
-    def _settle(self, now_s: float, everything: bool = False) -> None:
-        for batch in self._waiting.take_settled(now_s, self._stats, everything):
-            self._add_ended(batch, now_s)
-            # They would count twice until the rest is paired anew.
-            self._set_provisional(_WAITING, [], now_s)
-            self._waiting_changes_s = 0
-            self._unsaved.add(_WAITING)
+    def _add_records(self, records: pl.DataFrame) -> None:
+        if len(records):
+            self._pipeline.add_records(records)
+            self._touch(records, "src_ip", "dst_ip")
 
-    def _add_ended(self, batch: FlowBatch, now_s: float) -> None:
-        flows = without_blocked(batch.frame, self.blocks)
-        self._stats.skip(OWN_BLOCK, len(batch.frame) - len(flows))
-        if len(flows):
-            self.add(replace(batch, frame=self._context.add(flows) if self._context else flows))
-            self._note_new_input(flows, flows["src_ip"], now_s)
+    def _touch(self, rows: pl.DataFrame, *ends: str) -> None:
+        self._touched += [rows[end].unique() for end in ends]
+        self.unwritten += len(rows)
 
-    def _set_provisional(self, name: str, batches: list[FlowBatch], now_s: float) -> None:
-        before = [summary.hash_rows() for summary in self._provisional.get(name, [])]
-        self._provisional[name] = []
-        for flows in filter(len, (without_blocked(batch.frame, self.blocks) for batch in batches)):
-            self._provisional[name].append(summary := contacts.summarise(flows, self._trusted_tunnels))
-            changed = summary.filter(~summary.hash_rows().is_in(pl.concat(before).implode())) if before else summary
-            self.site.merge(self.site.hosts_in(flows))
-            if len(changed):
-                self._note_new_input(flows, changed["src_ip"], now_s)
-        self.windows.provisional = [summary for summaries in self._provisional.values() for summary in summaries]
+    def _unblocked(self, batch: FlowBatch) -> FlowBatch:
+        kept = without_blocked(batch, self.blocks)
+        # Paired and open flows come again and again.
+        if batch.increments is None and "ongoing" not in batch.frame.columns:
+            self._stats.skip(OWN_BLOCK, len(batch.frame) - len(kept.frame))
+        return kept
 
-    def _note_new_input(self, flows: pl.DataFrame, sources: pl.Series, now_s: float) -> None:
-        self._touched.append(sources.unique())
-        self._unsaved.add("site")
-        latest_us = flows.select(pl.col("end").dt.epoch("us").tail(99).quantile(0.5, "lower")).item() or 0
-        self.clock_us = max(self.clock_us, min(int(latest_us), round(now_s * 1e6)))
+    def settle(self) -> None:
+        self._pipeline.settle()
+        self.unwritten = 0
+        if (waiting := self._replies.waiting) is not self._stored_waiting:
+            today = self.clock_us // DAY_US
+            self._history.replace(Table.RECORDS, today, [waiting], _WAITING_PART)
+            for day in set(self._history.days(Table.RECORDS)) - {today}:
+                self._history.replace(Table.RECORDS, day, [], _WAITING_PART)
+            self._stored_waiting = waiting
 
-    def judge_sources(self) -> list[Finding]:
-        """The quick look: only the sources with new flows, and only the detectors that go source by source."""
-        touched, self._touched = pl.concat(self._touched), []
-        rows = self.roles.mark(self.windows.of_sources(touched))
-        findings = judge_sources(rows, self._config.enabled_detectors())
-        # What a baseline would lower must wait for the full look.
-        baselines = [*self.baselines, *filter(None, [self._learner.baseline])]
-        familiar = {tuple(entry) for baseline in baselines for entry in baseline.familiar}
-        return self._ranked([one for one in findings if (one.kind, one.source, one.target, one.port) not in familiar])
+    def glance(self) -> None:
+        """After `settle`: at the sources with new flows, for the rules that go source by source."""
+        sources, self._touched = pl.concat(self._touched).unique(), []
+        if len(sources) <= _MAX_GLANCED_SOURCES:
+            self._outcomes.append(self.reviewer.glance(self._pipeline.changed_days, sources))
 
-    def judge_everything(self) -> list[Finding]:
-        self._touched, by_source = [], self.windows.by_source()
-        self.roles = self.find_roles(by_source)
-        marked = LocalParts.of(*by_source.map(self.roles.mark))
-        findings = self._learner.judge(marked, judge(marked, self._config.enabled_detectors(), self.baselines))
-        findings += self.classified(by_source)
-        return self._ranked(findings)
+    def review(self) -> None:
+        """After `settle`: of the days that have changed."""
+        self._outcomes.append(self.reviewer.review(self._pipeline.changed_days))
+        self._touched, self._pipeline.changed_days = [], set()
 
-    def _ranked(self, findings: list[Finding]) -> list[Finding]:
-        add_resources(findings, self.site)
-        return rank(findings)
+    def tidy(self, now_s: float) -> None:
+        """Once the findings are stored: roll up, drop what is old, learn, and describe the hosts."""
+        self._history.expire(now_s)
+        self.learner.learn_if_due(self._history, self.clock_us)
+        self.reviewer.judge = self.learner.judge()
+        self._profiles = profiles_of_history(self._history, self.reviewer.local)
 
-    def forget(self) -> None:
-        """Call it after `judge_everything`, so that nothing is forgotten unjudged."""
-        watching = self._config.watch
-        for windows in self._every_windows().values():
-            windows.forget_before(int(self.clock_us // contacts.MINUTE_US - 60 * watching.retention_hours))
-            if len(windows) > watching.most_contacts:
-                self._stats.skip(FORGOTTEN, windows.shrink(watching.most_contacts))
-        if len(rows := self.windows.settled()):
-            self.site.keep_among(pl.concat([rows["src_ip"].unique(), rows["dst_ip"].unique()]))
-        for one in self.classifications:
-            flagged = [
-                source for windows in one.flagged.values() for source in windows.by_source().map(itemgetter("src_ip"))
-            ]
-            one.keep_sources(pl.concat([pl.Series(dtype=ADDRESS), *flagged]))
-
-    def _every_windows(self) -> dict[str, LiveWindows]:
-        flagged = {
-            f"flagged by {one.name} as {family}": cast(LiveWindows, windows)
-            for one in self.classifications
-            for family, windows in one.flagged.items()
-        }
-        return {"contacts": self.windows, **flagged}
-
-    def save(self, state: State) -> None:
-        """Inside a transaction. Call `mark_saved` once that has been committed."""
-        self._saving = []
-        for name, windows in self._every_windows().items():
-            frame, is_added = windows.to_save()
-            checkpoints.save_frame(state, name, frame, is_added)
-            self._saving.append((windows, len(frame), is_added))
-        opened = [summary for name, summaries in self._provisional.items() if name != _WAITING for summary in summaries]
-        tables = {"open flows": lambda: pl.concat(opened or [pl.DataFrame()]), _WAITING: self._waiting.records}
-        for name in self._unsaved:
-            checkpoints.save_frame(state, name, tables[name]() if name in tables else self.site.hosts)
-        if self._unsaved:
-            for one in self.classifications:
-                checkpoints.save_frame(state, f"worst by {one.name}", one.worst)
+    def save(self, now_s: float) -> list[Alert]:
+        """Inside a transaction, after `settle`. Call `mark_saved` once that has been committed."""
+        state, alerts = self._state, list[Alert]()
+        for findings, judged in self._outcomes:
+            alerts += store_findings(state, findings, now_s, may_lower=judged is not None, judged=judged)
+        recording.store_hosts(state, self._profiles)
         state.set_note("clock_us", self.clock_us)
+        state.set_note("learned_until_hour", self.learner.learned_until_hour)
+        resuming.save_progress(state, self._pipeline)
+        return alerts
 
     def mark_saved(self) -> None:
-        self._unsaved = set()
-        for windows, rows, was_added in self._saving:
-            windows.mark_saved(rows, was_added)
-
-    def restore(self, state: State, now_s: float) -> None:
-        self.clock_us = state.note("clock_us", 0)
-        self.windows.restore(_stored_contacts(state, "contacts"))
-        # The meter that held them is gone, so these flows are over.
-        for summary in _stored_contacts(state, "open flows"):
-            self.windows.add(summary)
-        for records in checkpoints.load_frames(state, _WAITING):
-            self._waiting.add(records, now_s)
-        for hosts in checkpoints.load_frames(state, "site"):
-            self.site.merge(hosts)
-        for one in self.classifications:
-            for worst in checkpoints.load_frames(state, f"worst by {one.name}"):
-                one.merge_worst(worst)
-            for name in checkpoints.frame_names(state):
-                if (family := name.removeprefix(f"flagged by {one.name} as ")) != name:
-                    cast(LiveWindows, one.flagged[family]).restore(_stored_contacts(state, name))
-
-
-def _stored_contacts(state: State, name: str) -> list[pl.DataFrame]:
-    return [with_login_counts(frame) for frame in checkpoints.load_frames(state, name)]
+        self._history.after_commit()
+        self._outcomes, self._profiles = [], {}

@@ -66,7 +66,7 @@ class Suppression:
 
     def hides(self, finding: Finding) -> bool:
         if self.max_severity is None:
-            is_mild = not finding.evidence.get("possible_login")
+            is_mild = not finding.possible_login
         else:
             is_mild = finding.severity.level <= self.max_severity.level
         return is_mild and self.kind in (None, finding.kind) and self._covers(finding)
@@ -111,6 +111,9 @@ class Suppressions:
                 continue
             size, end = min((high - low + 1, end) for end, (low, high) in rule.ranges.items())
             self._filed[end, size].setdefault(rule.ranges[end][0], []).append(rule)
+
+    def __bool__(self) -> bool:
+        return bool(self._without_address or self._filed)
 
     def hides(self, finding: Finding) -> bool:
         return any(rule.hides(finding) for rule in self._candidates(finding))
