@@ -11,7 +11,7 @@ from flowwarden.ingest.ordering import Ordered
 from flowwarden.ingest.records import IS_NUMBERED, A, B, address_of, folded, is_ipv4
 from flowwarden.ingest.words import joined, numbered
 from flowwarden.kernels import Array, Record, kernel, step
-from flowwarden.model.addresses import ADDRESS, from_halves, network_range, parse_network
+from flowwarden.model.addresses import from_halves, network_range, parse_network
 from flowwarden.model.locality import PRIVATE_NETWORKS
 
 # Each hash is of the period too, and is the same in every process.
@@ -48,13 +48,7 @@ def host_pairs(ordered: Ordered, scope_hashes: Array) -> HostPairs:
     numbers, firsts = numbered(words)
     ends, halves = np.empty((len(firsts), 2), END), np.empty((2, len(firsts), 2), np.uint64)
     _describe_ends(ordered, firsts, scope_hashes, ends, halves)
-    return HostPairs(numbers, ends, _addresses(*halves.reshape(2, -1)))
-
-
-def _addresses(high: Array, low: Array) -> pl.Series:
-    """Most are IPv4, and have no upper half to work in."""
-    addresses, wide = pl.Series(low).cast(ADDRESS), np.flatnonzero(high)
-    return addresses.scatter(wide, from_halves(high[wide], low[wide])) if len(wide) else addresses
+    return HostPairs(numbers, ends, from_halves(*halves.reshape(2, -1)))
 
 
 @step
