@@ -2,6 +2,7 @@
 
 import random
 
+import polars as pl
 import pytest
 
 from flowwarden.inputs.reader import FlowReader
@@ -44,5 +45,5 @@ def test_a_timer_on_the_minute_is_no_window():
 
 
 def test_the_cloud_vms_starts_are_true(data):
-    (records,) = FlowReader(data / "flows/rita-cloud-vm-as-vpc").unpaired()
+    records = pl.concat(FlowReader(data / "flows/rita-cloud-vm-as-vpc").unpaired())
     assert not any(pairer_of(records).flows(then=lambda batch: batch.frame["resolution_s"].max()))
