@@ -31,6 +31,11 @@ def test_a_long_connection_opens_once_and_each_period_has_its_own_bytes():
     assert stats.flows == 1
 
 
+def test_a_steady_session_with_silences_is_still_one_in_the_next_period():
+    records = [one for start_s in range(0, 2 * PERIOD_S, 600) for one in exchange(start_s, lasts_s=300)]
+    assert [flow["first"] for flow in flows_of(records)] == [True, False]
+
+
 def test_copies_on_either_side_of_an_edge_count_once():
     records = [one for start_s in range(-3001, 0, 600) for one in exchange(start_s, lasts_s=599)]
     copies = [one._replace(start_s=one.start_s + 2, interface="eni-0") for one in records]

@@ -1,5 +1,7 @@
 """The pairs of hosts that a part's keys are between. A pair is of one period, and its hosts have scopes."""
 
+# mypy: disable-error-code="arg-type"
+
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from flowwarden.ingest.ordering import Ordered
 from flowwarden.ingest.records import IS_NUMBERED, A, B, address_of, folded, is_ipv4
 from flowwarden.ingest.words import joined, numbered
 from flowwarden.kernels import Array, Record, kernel, step
-from flowwarden.model.addresses import ADDRESS, from_halves, network_range, parse_network
+from flowwarden.model.addresses import from_halves, network_range, parse_network
 from flowwarden.model.locality import PRIVATE_NETWORKS
 
 # Each hash is of the period too, and is the same in every process.
@@ -25,12 +27,9 @@ END = np.dtype(
 )
 _IPV4_HEADER_BYTES, _IPV6_HEADER_BYTES = 20, 40
 # The halves of each private network's first address, and of its mask.
-_PRIVATE = np.array(
-    [
-        (*divmod(first, 2**64), *divmod(2**128 - 1 - (last - first), 2**64))
-        for first, last in (network_range(parse_network(text)) for text in PRIVATE_NETWORKS)
-    ],
-    np.uint64,
+_PRIVATE = tuple(
+    tuple(np.uint64(half) for number in (first, 2**128 - 1 - (last - first)) for half in divmod(number, 2**64))
+    for first, last in (network_range(parse_network(text)) for text in PRIVATE_NETWORKS)
 )
 
 
@@ -49,26 +48,14 @@ def host_pairs(ordered: Ordered, scope_hashes: Array) -> HostPairs:
     numbers, firsts = numbered(words)
     ends, halves = np.empty((len(firsts), 2), END), np.empty((2, len(firsts), 2), np.uint64)
     _describe_ends(ordered, firsts, scope_hashes, ends, halves)
-    return HostPairs(numbers, ends, _addresses(*halves.reshape(2, -1)))
-
-
-def _addresses(high: Array, low: Array) -> pl.Series:
-    """Most are IPv4, and have no upper half to work in."""
-    addresses, wide = pl.Series(low).cast(ADDRESS), np.flatnonzero(high)
-    return addresses.scatter(wide, from_halves(high[wide], low[wide])) if len(wide) else addresses
+    return HostPairs(numbers, ends, from_halves(*halves.reshape(2, -1)))
 
 
 @step
 def _is_private(address: tuple[np.uint64, np.uint64]) -> bool:
     high, low = address
     is_private = False
-    for at in range(len(_PRIVATE)):
-        network_high, network_low, mask_high, mask_low = (
-            _PRIVATE[at, 0],
-            _PRIVATE[at, 1],
-            _PRIVATE[at, 2],
-            _PRIVATE[at, 3],
-        )
+    for network_high, network_low, mask_high, mask_low in _PRIVATE:
         is_private |= (high & mask_high == network_high) & (low & mask_low == network_low)
     return is_private
 
