@@ -14,7 +14,6 @@ import psutil
 
 from benchmarks import captures
 from benchmarks.common import FLOWWARDEN, PEERS, peer_python, print_header, print_row, run_sections
-from flowwarden.detection.live_windows import FORGOTTEN
 from flowwarden.model.ingest_stats import DROPPED
 from tests.support.namespaces import GUESSER, SERVER, made_network
 from tests.support.processes import eventually, note, running, stored
@@ -62,7 +61,6 @@ def delay():
         arguments = ["watch", "iface:outer", "--state", state, "--local", SERVER, "--enforce", "nftables"]
         watch = network.inside("server", *FLOWWARDEN, *arguments)
         with running(*network.serve(), until="ready"), running(*watch, until="Watching", stdout=subprocess.DEVNULL):
-            eventually(lambda: time.time() % 60 < 50)  # so that the sessions fall in one minute
             network.connect(GUESSER, times=SESSIONS_TO_BLOCK)
             begin = time.perf_counter()
             eventually(lambda: GUESSER in network.run("server", "nft", "list", "ruleset").stdout)
@@ -98,12 +96,12 @@ def random_sources():
             highest_mb = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
             process.communicate()
         found = [finding.summary for finding in stored(state) if finding.source == SCANNER]
-        forgotten = note(state, "counts")["skipped"][FORGOTTEN]
+        contacts = note(state, "sensor")["contacts"]
     quarters = ", ".join(f"{max(quarter):,.0f}" for quarter in np.array_split(peaks, 4))
     print(
         f"\n{FLOWS:,} flows in {time.perf_counter() - begin:.0f} s; MB in each quarter: {quarters}; peak {highest_mb:,.0f}"
     )
-    print(f"{forgotten:,} contacts forgotten. The scan: {found}")
+    print(f"{contacts:,} contacts stored. The scan: {found}")
 
 
 if __name__ == "__main__":

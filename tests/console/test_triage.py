@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -15,7 +16,9 @@ from flowwarden.console.desk import Desk
 from flowwarden.console.guard import derived
 from flowwarden.inputs.reader import FlowReader
 from flowwarden.run.labels import read_labels
+from tests.support import renderers
 from tests.support import traffic as t
+from tests.support.packets import UDP
 from tests.support.renderers import zeek
 from tests.support.tables import source
 from tests.support.traffic import CLIENT, SERVER, Connection
@@ -146,19 +149,35 @@ def test_an_old_page_cannot_hide_what_has_become_worse(console):
     "verdicts", [(None, "confirmed"), ("dismissed", "confirmed"), ("confirmed", "dismissed"), (None, "dismissed")]
 )
 def test_findings_that_are_joined_keep_every_verdict_and_comment(console, verdicts):
-    days = [t.periodic(port=4444), t.later(t.periodic(port=4444), 50_000)]
+    days = [t.periodic(port=4444), t.later(t.periodic(port=4444), 2 * 86400)]
+    between = t.later(t.periodic(port=4444, calls=1400), 7200)
     for day in days:
         console.detect(day)
     for finding, verdict in zip(sorted(console.findings(), key=lambda one: one["first_seen"]), verdicts, strict=True):
         if verdict:
             console.review(finding, verdict=verdict, comment=f"it is {verdict}")
-    console.detect(days[0] + days[1])
+    console.detect(between)
     (whole,), winner = console.findings("all"), min(filter(None, verdicts))
     assert (whole["verdict"], whole["comment"]) == (winner, f"it is {winner}")
     assert [one["action"] for one in whole["history"]] == list(filter(None, verdicts))
     console.review(whole, verdict="")
     console.detect(days[0] + days[1])
     assert console.findings("all")[0]["verdict"] is None
+
+
+def test_a_withdrawn_finding_is_shown_apart_and_labels_flows_only_if_it_has_a_verdict(console):
+    served = [replace(one, protocol=UDP, state="SF", sent=90, received=400) for one in t.sweep(port=161)]
+    records = list(renderers.aws_records(served))
+    for side in ([one for one in records if one["srcaddr"] == CLIENT], records):
+        flowwarden.detect(source(renderers.lines(renderers.aws_lines(side))), state=console.folder)
+    (sweep,) = console.findings("withdrawn")
+    assert console.findings() == [] and sweep["withdrawn"] and sweep["history"][-1]["action"] == "withdrawn"
+    page = console.client.get(f"/findings/{sweep['id']}").text
+    assert "later records have cleared it" in page and f'Scope</dt><dd class="address">{sweep["scope"]}' in page
+    assert sweep["id"] in console.client.get("/findings?show=withdrawn").text
+    assert console.client.get("/verdicts.jsonl").text == ""
+    console.review(sweep, verdict="confirmed")
+    assert console.client.get("/verdicts.jsonl").json()["verdict"] == "confirmed"
 
 
 def test_a_comment_gives_no_verdict_and_erases_nothing(console):

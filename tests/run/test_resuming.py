@@ -1,8 +1,5 @@
 """A damaged checkpoint loses only what is damaged, and says so."""
 
-import io
-
-import polars as pl
 import pytest
 
 import flowwarden
@@ -11,16 +8,14 @@ from tests.support import traffic
 from tests.support.processes import stored
 from tests.support.renderers import zeek
 
-
-def another_table():
-    pl.DataFrame({"minute": ["noon"]}).write_parquet(buffer := io.BytesIO())
-    return buffer.getvalue().hex()
-
-
 DAMAGE = {
-    "a table cut short": ("UPDATE frames SET parquet = substr(parquet, 1, 99) WHERE name = 'contacts'", "'contacts'"),
-    "tables as text": ("UPDATE frames SET parquet = 'nonsense'", "'site'"),
-    "other columns": (f"UPDATE frames SET parquet = x'{another_table()}'", "do not fit together"),
+    "a table of another content": (
+        "UPDATE history_files SET checksum = checksum + 1 WHERE table_name = 'contacts'",
+        "rows of its contacts",
+    ),
+    "tables that are gone": ("UPDATE history_files SET name = name || '-gone'", "rows of its signals"),
+    "the days to judge": ("UPDATE notes SET value = '1' WHERE name = 'unjudged_days'", "'unjudged_days'"),
+    "the days' marks": ("UPDATE notes SET value = '{' WHERE name = 'history_days'", "'history_days'"),
     "positions cut short": ("UPDATE positions SET position = substr(position, 1, 1) || '{'", "positions are lost"),
     "positions of another shape": ("""UPDATE positions SET position = '{"done": "x"}'""", "positions are lost"),
     "a position's field": ("UPDATE positions SET position = replace(position, 'done', 'dune')", "positions are lost"),
@@ -44,14 +39,16 @@ def test_watch_says_what_was_lost_and_goes_on_with_its_findings_and_verdicts(nam
         database.rows(statement)
     (logs / "1.log").write_bytes(zeek(traffic.scan()))
     result = command("watch", logs, "--state", state, "--once")
-    assert result.status == 0 and "The checkpoint was damaged" in result.err and words in result.err
+    assert result.status == 0 and "was damaged" in result.err and words in result.err
     assert {finding.kind for finding in stored(state)} == {"brute_force", "port_scan"}
     with State(state) as database:
         assert database.value("SELECT verdict FROM findings WHERE kind = 'brute_force'") == "confirmed"
     assert "damaged" not in command("watch", logs, "--state", state, "--once").err
 
 
-@pytest.mark.parametrize(("table", "words"), [("frames", "all stored traffic"), ("positions", "all input positions")])
+@pytest.mark.parametrize(
+    ("table", "words"), [("history_files", "all stored traffic"), ("positions", "all input positions")]
+)
 def test_pages_of_the_checkpoint_that_were_overwritten(table, words, tmp_path, command):
     (logs := tmp_path / "logs").mkdir()
     (logs / "0.log").write_bytes(zeek(traffic.guessing()))

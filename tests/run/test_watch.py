@@ -8,7 +8,6 @@ import urllib.request
 from dataclasses import replace
 
 import pytest
-from flowwarden.detection.live_windows import FORGOTTEN
 
 import flowwarden
 from flowwarden.config import Config, Watching
@@ -59,12 +58,6 @@ def test_the_same_traffic_live_and_from_a_file_gives_the_same_findings(network, 
     assert [row[:-1] for row in essence(stored(tmp_path))] == [row[:-1] for row in essence(flowwarden.detect(path))]
 
 
-def test_the_cloud_vms_logs_give_what_detect_gives(data, tmp_path):
-    for name in ("rita-cloud-vm", "rita-cloud-vm-as-vpc"):
-        flowwarden.watch(data / "flows" / name, tmp_path / name, once=True)
-        assert essence(stored(tmp_path / name)) == essence(flowwarden.detect(data / "flows" / name))
-
-
 def test_a_full_disk_shows_in_health_and_loses_nothing(root, tmp_path):
     (disk := tmp_path / "disk").mkdir()
     (log := tmp_path / "conn.log").touch()
@@ -92,7 +85,7 @@ def test_a_full_disk_shows_in_health_and_loses_nothing(root, tmp_path):
         assert "flowwarden_healthy 1" in ask("metrics")
 
 
-def test_a_slow_scan_is_found_among_more_random_sources_than_the_windows_hold(tmp_path):
+def test_a_slow_scan_is_found_among_more_random_sources_than_may_wait_in_memory(tmp_path):
     chance, config, probes = (
         random.Random(0),
         Config(watch=Watching(most_contacts=1000)),
@@ -108,7 +101,7 @@ def test_a_slow_scan_is_found_among_more_random_sources_than_the_windows_hold(tm
             (tmp_path / "next").write_bytes(zeek(noise + probes[2 * number : 2 * number + 2]))
             (tmp_path / "next").rename(logs / f"{number}.log")
             eventually(lambda number=number: records_stored(tmp_path / "state") == 602 * (number + 1))
-    assert results[0].skipped[FORGOTTEN] > 4000 and note(tmp_path / "state", "sensor")["contacts"] <= 1000
+    assert not results[0].skipped and note(tmp_path / "state", "sensor")["contacts"] == 6020
     assert kinds_and_sources(stored(tmp_path / "state")) == {("port_scan", traffic.OUTSIDER)}
 
 

@@ -60,12 +60,13 @@ class LocalFolder:
                 os.fsync(file.fileno())
             _sync_folder(path.parent)
 
-    def verified(self, name: str, checksum: int) -> Path | None:
+    def verified(self, name: str, checksum: int) -> Path | bytes | None:
         path = self._root / name
         with self._errors(name), suppress(FileNotFoundError):
             status = path.stat()
             if _checksum_of(path, status.st_mtime_ns, status.st_size) == checksum:
-                return path
+                # Polars opens no path that is not UTF-8.
+                return path if str(path).isprintable() else path.read_bytes()
         return None
 
     def delete(self, name: str) -> None:

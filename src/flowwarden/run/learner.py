@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -11,6 +12,7 @@ from flowwarden.errors import FlowwardenError, cause_of
 from flowwarden.history.history import History
 from flowwarden.history.tables import Table
 from flowwarden.model.contact import DAY_US, HOUR_US
+from flowwarden.model.finding import time_us_of
 from flowwarden.run.analysis import Analysis
 from flowwarden.run.models import open_baseline
 from flowwarden.run.stored_contacts import StoredContacts
@@ -68,22 +70,34 @@ class Learner:
         # Today may have only begun.
         if not (days := days[-math.ceil(hours / 24) - (0 if self.baseline else 1) :]):
             return
-        from flowwarden.detection.baseline.learn import learn_baseline
-
-        ours = f"{CURRENT} AND last_us >= ? AND direction IN ('outbound', 'internal') AND verdict IS NOT 'dismissed'"
-        findings, sites = stored_findings(self._state, ours, days[0] * DAY_US), self._analysis.sites(store, days)
         try:
-            learned = learn_baseline(
-                store.shares(days), sites, findings, self._analysis.config.local, _ALERTS_A_HOST_DAY, self.baseline
-            )
+            learned = self._learned(store, days)
         except FlowwardenError:
             return  # none of the traffic is ours
-        learned = _with_earlier_usage(learned, self.baseline) if self.baseline else learned
         try:
             learned.save(self._path)
         except (OSError, FlowwardenError) as error:
             raise StateError(f"{self._path}: {cause_of(error)}") from error
         self.baseline, self.learned_until_hour = learned, until_hour
+
+    def _learned(self, store: StoredContacts, days: list[int]) -> "Baseline":
+        from flowwarden.detection.baseline.learn import learn_baseline
+
+        ours = f"{CURRENT} AND last_us >= ? AND direction IN ('outbound', 'internal') AND verdict IS NOT 'dismissed'"
+        findings, sites = stored_findings(self._state, ours, days[0] * DAY_US), self._analysis.sites(store, days)
+        learn = partial(
+            learn_baseline, store.shares(days), sites, findings, self._analysis.config.local, _ALERTS_A_HOST_DAY
+        )
+        learned = learn(self.baseline)
+        if self.baseline:
+            return _with_earlier_usage(learned, self.baseline)
+        # After a backlog, the latest days are not the first. What began in between was not there throughout.
+        begin_us = store.history.rollup(Table.HOST_HOURS).select(pl.min("hour").dt.epoch("us")).collect().item()
+        early_us = begin_us + self._learning_hours / 2 * HOUR_US
+        early = [one for one in findings if (time_us_of(one.first_seen) or 0) <= early_us]
+        parties = {(one.kind, one.source, one.target, one.port) for one in early}
+        familiar = [one for one in learned.familiar if tuple(one) in parties]
+        return learned if len(familiar) == len(learned.familiar) else learn(replace(learned, familiar=familiar))
 
 
 def _with_earlier_usage(learned: "Baseline", earlier: "Baseline") -> "Baseline":

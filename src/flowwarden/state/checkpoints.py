@@ -9,6 +9,7 @@ from flowwarden.state.database import State, StateError
 
 _NOTE_TYPES: dict[str, Any] = {"sensor": dict, "counts": dict, "clock_us": int, "learned_until_hour": int | None}
 _NOTE_TYPES |= {"unjudged_days": list, "unpaired_periods": list, "paired_counts": dict, "glanced_sources": list}
+_NOTE_TYPES |= {"history_days": dict}
 
 
 def positions(state: State, is_sound: Callable[[str, bytes], bool]) -> tuple[dict[str, Any], list[str]]:

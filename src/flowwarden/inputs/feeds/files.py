@@ -10,6 +10,7 @@ from flowwarden.inputs.feeds.faults import Faults
 from flowwarden.inputs.feeds.feed import Feed, FeedContext
 from flowwarden.inputs.feeds.following import ABANDONED_S, PAUSE_S, Follower, NotYetError
 from flowwarden.inputs.feeds.listing import Listed, listing_of
+from flowwarden.inputs.feeds.position_names import Kind
 from flowwarden.inputs.feeds.progress import FORGOTTEN_AFTER_S, Progress, families_in_use
 from flowwarden.inputs.reader import FAILURES
 from flowwarden.inputs.recognise import UnrelatedError
@@ -24,12 +25,12 @@ class FilesFeed(Feed):
     def __init__(self, name: str, context: FeedContext) -> None:
         super().__init__(name, context)
         self._progress = progress = Progress(self.name, context.positions)
-        self._since_s = progress.get("since", time.time())
-        progress.put("since", self._since_s)
+        self._since_s = progress.get(Kind.SINCE, time.time())
+        progress.put(Kind.SINCE, self._since_s)
         self._listing = listing_of(name, context.options, self._since_s)
-        faults = progress.get("faults", {"has_given_flows": progress.has_streams})
+        faults = progress.get(Kind.FAULTS, {"has_given_flows": progress.has_streams})
         self._faults = Faults(self.name, faults, is_patient=not context.once)
-        self._clock = ClockCheck(self.name, progress.get("clock", {}))
+        self._clock = ClockCheck(self.name, progress.get(Kind.CLOCK, {}))
         self._follower = Follower(self.name, context, progress, self._faults, self._deliver)
         # Why the place, or a file in it, is out of reach. They are tried again at every poll.
         self._out_of_reach: dict[str, str] = {}
@@ -43,9 +44,9 @@ class FilesFeed(Feed):
     def _retry_if_settings_changed(self) -> None:
         """What could not be read may be readable now. Where no flow has ever come, nothing can count twice."""
         settings = hashlib.sha256(repr(self._context.options).encode()).hexdigest()
-        if self._progress.get("settings", None) == settings:
+        if self._progress.get(Kind.SETTINGS, None) == settings:
             return
-        self._progress.put("settings", settings)
+        self._progress.put(Kind.SETTINGS, settings)
         self._progress.retry(everything=not self._faults.has_given_flows)
         if not self._faults.has_given_flows:
             self._follower.delivery.positions |= self._context.streams.forget_own(self.name)
@@ -158,8 +159,8 @@ class FilesFeed(Feed):
         self._asking_since_s = None
         delivery = self._follower.take(is_last)
         self._clock.observe(delivery, time.time())
-        self._progress.put("faults", self._faults.to_json())
-        self._progress.put("clock", self._clock.to_json())
+        self._progress.put(Kind.FAULTS, self._faults.to_json())
+        self._progress.put(Kind.CLOCK, self._clock.to_json())
         delivery.positions |= self._progress.take_changes()
         if delivery.positions or delivery.parts or delivery.stats != IngestStats():
             self._context.deliver(delivery)

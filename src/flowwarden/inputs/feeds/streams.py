@@ -14,6 +14,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from flowwarden.inputs.feeds.position_names import Kind, Name, family_of
+
 # Shorter than any record, so what is left over after the last whole block cannot hide one.
 _BLOCK_BYTES, _LARGEST_PRIME_IN_A_BYTE = 64, 251
 _KEPT_FILES = 4
@@ -69,22 +71,13 @@ def _check_bytes(head: bytes) -> bytes:
     return (blocks.sum(axis=1) % _LARGEST_PRIME_IN_A_BYTE).astype(np.uint8).tobytes()
 
 
-def family_of(name: str) -> str:
-    """Streams that share their beginning are a family. A name ends in `stream FAMILY NUMBER`."""
-    return name.split(" ")[-2]
-
-
-def is_stream(name: str) -> bool:
-    return name.partition("\n")[2].startswith("stream ")
-
-
 class Streams:
     """A feed holds a family from `find` until it has delivered what it read, so positions are stored in order."""
 
     def __init__(self, stored: Mapping[str, Any]) -> None:
         self._families: defaultdict[str, dict[str, Position]] = defaultdict(dict)
         for name, value in stored.items():
-            if is_stream(name):
+            if Name.of(name).kind == Kind.STREAM:
                 self._families[family_of(name)][name] = Position(**value)
         self._holders: dict[str, str] = {}
         self._readers: dict[str, str] = {}
@@ -109,7 +102,7 @@ class Streams:
         if alike := [name for name, position in known.items() if position.begins_like(head)]:
             furthest = max(alike, key=lambda name: known[name].done)
             return furthest, replace(known[furthest])
-        names = (f"{feed}\nstream {family} {number}" for number in count())
+        names = (str(Name(feed, Kind.STREAM, f"{family} {number}")) for number in count())
         return next(name for name in names if name not in known), Position()
 
     def _hold(self, feed: str, family: str, wait_s: float | None) -> bool:
@@ -138,7 +131,7 @@ class Streams:
 
     def forget_own(self, feed: str) -> dict[str, None]:
         """Forget the streams that this feed met first, before any feed runs. Returns the changes to store."""
-        own = [name for known in self._families.values() for name in known if name.startswith(f"{feed}\n")]
+        own = [name for known in self._families.values() for name in known if Name.of(name).feed == feed]
         for name in own:
             del self._families[family_of(name)][name]
         return dict.fromkeys(own)
