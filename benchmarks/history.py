@@ -130,10 +130,10 @@ def week():
 def deliver(files, source, state):
     wanted = records_stored(state)
     for path in files:
-        wanted += len(re.findall(rb"(?m)^\d", zstandard.decompress(path.read_bytes())))
+        wanted += len(re.findall(rb"(?m)^[^#]", zstandard.decompress(path.read_bytes())))
     for path in files:
         (source / path.name).hardlink_to(path)
-    eventually(lambda: time.sleep(1) or (records_stored(state) == wanted and not note(state, "unjudged_days")), 1800)
+    eventually(lambda: time.sleep(1) or (records_stored(state) == wanted and not note(state, "unjudged_days")), 300)
 
 
 def hour():

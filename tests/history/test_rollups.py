@@ -77,7 +77,7 @@ def test_profiles_need_no_store():
         summariser.add(batch)
     day = rollups.DayRollups(hosts)
     edges = day.add(summariser.contacts(traffic.NOON_S // 86400, range(BUCKETS)))
-    profiles = host_profiles(edges.lazy(), day.host_hours().lazy(), PRIVATE.holds)
+    profiles = host_profiles([edges.lazy()], day.host_hours().lazy(), PRIVATE.holds)
     server, client = profiles.pop(traffic.SERVER), profiles.pop(traffic.CLIENT)
     assert not profiles and client["services"] == []
     assert server["hours"] == [{"hour": traffic.NOON_S // 3600, "flows": 54, "made": 0}]

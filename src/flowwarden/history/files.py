@@ -20,7 +20,7 @@ from flowwarden.state.database import StateError
 from flowwarden.threads import in_threads
 
 # A read skips whole files by the manifest, and then row groups by their statistics.
-FILE_ROWS, _GROUP_ROWS = 2**19, 2**15
+FILE_ROWS, _GROUP_ROWS = 2**18, 2**15
 _NAME_BYTES = 8
 
 
@@ -172,7 +172,8 @@ def _gathered(frames: Iterable[pl.DataFrame]) -> Iterator[list[pl.DataFrame]]:
 
 
 def _as_parquet(frame: pl.DataFrame) -> bytes:
-    frame.write_parquet(buffer := io.BytesIO(), compression="zstd", row_group_size=_GROUP_ROWS)
+    has_groups = len(frame) > _GROUP_ROWS
+    frame.write_parquet(buffer := io.BytesIO(), compression="zstd", statistics=has_groups, row_group_size=_GROUP_ROWS)
     return buffer.getvalue()
 
 

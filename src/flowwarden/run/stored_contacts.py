@@ -16,7 +16,9 @@ from flowwarden.model.hosts import BUCKETS, Hosts
 from flowwarden.run.intake import SCORES
 from flowwarden.tables.parts import LocalParts
 
-_MAX_KEPT_ROWS = 10**6
+_MAX_KEPT_ROWS = 300_000
+# A row is in memory both as it was read and merged.
+_COPIES = 2
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ class StoredContacts:
 
     def shares(self, days: Iterable[int]) -> LocalParts[Share]:
         counts = [self.history.row_counts(Table.CONTACTS, day) for day in days]
-        ranges = share_ranges([np.array([of_day[bucket] for bucket in range(BUCKETS)]) for of_day in counts])
+        sizes = [np.array([of_day[bucket] for bucket in range(BUCKETS)]) for of_day in counts]
+        ranges = share_ranges([_COPIES * of_day for of_day in sizes])
         if sum(of_day.total() for of_day in counts) <= _MAX_KEPT_ROWS:
             return LocalParts.of([self._kept.setdefault(buckets, self._share(buckets, {})) for buckets in ranges])
         return LocalParts(lambda: (partial(self._share, buckets, None) for buckets in ranges))

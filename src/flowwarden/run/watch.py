@@ -23,6 +23,7 @@ from flowwarden.run import recording, remembered, resuming, workers
 from flowwarden.run.analysis import Analysis
 from flowwarden.run.batch import ConfigInput, with_local
 from flowwarden.run.live import LiveAnalysis
+from flowwarden.run.memory import release_freed_memory
 from flowwarden.run.models import ModelInput, open_models
 from flowwarden.state import checkpoints
 from flowwarden.state.database import State, StateError
@@ -279,6 +280,7 @@ class _Loop:
         try:
             analysis.store()
             work()
+            release_freed_memory()
             with state.transaction():
                 enqueue_alerts(state, self._destinations, alerts := analysis.save(time.time()))
                 checkpoints.save_positions(state, self._positions)
@@ -292,6 +294,7 @@ class _Loop:
         self._tell_changes(sensor)
         analysis.mark_saved()
         self._positions, self._is_unsaved = {}, False
+        release_freed_memory()
         if alerts:
             for worker in self._workers:
                 worker.wake()
