@@ -6,6 +6,7 @@ from operator import attrgetter
 import polars as pl
 import pytest
 
+from flowwarden.detection.contacts import Contacts
 from flowwarden.detection.view import By, View
 from flowwarden.detection.windows import Distinct, Limits, over_limits
 from flowwarden.model.contact import SCHEMA
@@ -18,7 +19,7 @@ from tests.support.traffic import NOON_S
 STEPS_S = [0, 0, 1, 29, 59, 60, 1799, 3599, 3600, 43_200, 86_399, 86_400, 86_460]
 # By what, and what is measured, as the product and the reference say it.
 CASES = {
-    "amounts of a port": (By.PORT, "sent_bytes", ("source", "port"), lambda run: sum(one.amount for one in run)),
+    "amounts of a port": (By.PORT, None, ("source", "port"), lambda run: sum(one.amount for one in run)),
     "ports of a source": (By.SUBJECT_ALONE, Distinct(By.PORT), ("source",), lambda run: len({one.port for one in run})),
     "ports of a peer": (By.PEER, Distinct(By.PORT), ("source", "target"), lambda run: len({one.port for one in run})),
     "peers of a port": (By.PORT, Distinct(By.PEER), ("source", "port"), lambda run: len({one.target for one in run})),
@@ -51,17 +52,17 @@ def as_view(contacts):
         resolution_s=0,
         sent_bytes="amount",
     )
-    return View(0, frame.cast({name: SCHEMA[name] for name in frame.columns}), Hosts())
+    return View(0, Contacts.of(frame.cast({name: SCHEMA[name] for name in frame.columns})), Hosts())
 
 
 def compare(seed, case):
     chance, (by, measure, key, reference) = random.Random(seed), CASES[case]
     contacts, spans = random_contacts(chance), chance.choice([["minute"], ["hour"], ["day"], ["minute", "hour", "day"]])
     limits = {span: chance.randint(2, 4 if span == "minute" else 6) for span in spans}
-    is_chosen = pl.col("sent_bytes") != seed % 4
-    episodes = over_limits(as_view(contacts), by, measure, Limits(**limits), is_chosen)
+    amounts = (view := as_view(contacts)).contacts.sent_bytes
+    episodes = over_limits(view, by, measure or amounts, Limits(**limits), amounts != seed % 4)
     members = [episodes.rows[begin:end] for begin, end in zip(episodes.bounds, episodes.bounds[1:], strict=False)]
-    peaks = episodes.facts.select(f"peak_{span}" for span in spans).rows()
+    peaks = zip(*(episodes.facts[f"peak_{span}"] for span in spans), strict=True)
     found = sorted(([contacts[row] for row in rows], *peak) for rows, peak in zip(members, peaks, strict=True))
     chosen = [one for one in contacts if one.amount != seed % 4]
     assert found == windows.over_limits(chosen, attrgetter(*key), limits, reference) != []

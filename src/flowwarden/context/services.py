@@ -1,5 +1,9 @@
 """What ports are for, by IANA's assignments and long custom."""
 
+from collections.abc import Iterable
+
+import numpy as np
+
 # Where people log in. Each session is a person's or a script's, so they are few.
 LOGIN_SERVICES = {
     21: "FTP", 22: "SSH", 2222: "SSH", 23: "Telnet", 2323: "Telnet", 3389: "RDP", 5900: "VNC", 5901: "VNC",
@@ -60,6 +64,16 @@ _OTHER_USUAL_PORTS = [
 ]
 # A port outside these is odd for a connection to the Internet.
 USUAL_PORTS = [22, *EVERYDAY_PORTS, *HOUSEKEEPING_UDP_PORTS, *_OTHER_USUAL_PORTS, *ACCOUNT_SERVICES]
+
+
+def port_table(ports: Iterable[int]) -> np.ndarray:
+    """For every port, whether it is one of these."""
+    table = np.zeros(2**16, bool)
+    table[list(ports)] = True
+    return table
+
+
+IS_USUAL_PORT = port_table(USUAL_PORTS)
 
 
 def ports_of(*services: str) -> list[int]:

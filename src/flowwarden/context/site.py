@@ -26,13 +26,23 @@ Visit = Callable[[Callable[[pl.DataFrame, Hosts], pl.DataFrame]], Iterable[pl.Da
 @dataclass(frozen=True)
 class Site:
     local: LocalNetworks
-    # `scope`, `ip` and `resource`, which is the cloud's ids as JSON.
+    # `host` and `resource`, which is the cloud's ids as JSON.
     resources: pl.DataFrame
 
     @classmethod
     def of(cls, hosts: pl.DataFrame, stated: LocalNetworks | None, visit: Visit) -> "Site":
         """`hosts` have the columns of `SITE_HOSTS`."""
         return cls(stated or _assumed(hosts, visit), _resources(hosts))
+
+    def resource_of(self, scope: str, address: str) -> pl.Expr:
+        """For the host in these two columns, or null."""
+        if self.resources.is_empty():
+            return pl.lit(None, pl.String)
+        return _host(scope, address).replace_strict(self.resources["host"], self.resources["resource"], default=None)
+
+
+def _host(scope: str, address: str) -> pl.Expr:
+    return pl.concat_str(address, pl.col(scope).cast(pl.String), separator=" ", ignore_nulls=True)
 
 
 def _assumed(hosts: pl.DataFrame, visit: Visit) -> LocalNetworks:
@@ -43,14 +53,15 @@ def _assumed(hosts: pl.DataFrame, visit: Visit) -> LocalNetworks:
 
 def _resources(hosts: pl.DataFrame) -> pl.DataFrame:
     """Where two interfaces log a host, an id is kept only if they agree."""
-    known = hosts.filter(pl.any_horizontal(pl.col(RESOURCE_COLUMNS).is_not_null()))
+    known = hosts.lazy().filter(pl.any_horizontal(pl.col(RESOURCE_COLUMNS).is_not_null()))
     ids = pl.col(RESOURCE_COLUMNS).drop_nulls()
     return (
         known.filter(pl.col("is_marked") == pl.col("is_marked").max().over("scope", "ip"))
         .group_by("scope", "ip")
         .agg(pl.when(ids.n_unique() == 1).then(ids.first()).name.keep())
         .filter(pl.any_horizontal(pl.col(RESOURCE_COLUMNS).is_not_null()))
-        .select(pl.col("scope").cast(pl.Categorical), "ip", resource=pl.struct(RESOURCE_COLUMNS).struct.json_encode())
+        .select(host=_host("scope", "ip"), resource=pl.struct(RESOURCE_COLUMNS).struct.json_encode())
+        .collect(engine="in-memory")
     )
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from flowwarden.detection.signals import HANDSHAKE_TIMES, SAMPLE_FLOWS, TIMELINE_STEPS
+from flowwarden.detection.signals import HANDSHAKE_TIMES, SAMPLE_FLOWS, SAMPLE_OUTCOMES, TIMELINE_STEPS
 from flowwarden.detection.windows import SPANS_S
 from flowwarden.model import wording
 from flowwarden.model.addresses import to_text
@@ -54,7 +54,7 @@ class Activity:
         return {
             f"{unit} in one {span}": {"value": self[f"peak_{span}"], "threshold": limit}
             for span in SPANS_S
-            if (limit := self.merged.get(f"limit_{span}")) is not None
+            if (limit := self.merged.get(f"limit_{span}"))
         }
 
     def union(self, name: str) -> list[Any]:
@@ -106,13 +106,13 @@ class Activity:
 
     def _sample_flows(self) -> Iterator[SampleFlow]:
         for signal in self.signals:
-            for at, start_us in enumerate(signal["sample_start_us"]):
+            for at in range(signal["sample_count"]):
                 yield {
-                    "start": iso_time(moment_of(start_us)) or "",
+                    "start": iso_time(moment_of(signal["sample_start_us"][at])) or "",
                     "src_ip": to_text(signal["sample_src_ip"][at]),
                     "src_port": signal["sample_src_port"][at],
                     "dst_ip": to_text(signal["sample_dst_ip"][at]),
                     "dst_port": signal["sample_dst_port"][at],
                     "protocol": signal["sample_protocol"][at],
-                    "outcome": signal["sample_outcome"][at],
+                    "outcome": SAMPLE_OUTCOMES[signal["sample_outcome"][at]],
                 }

@@ -5,10 +5,12 @@ from typing import Literal
 import polars as pl
 
 from flowwarden.detection.view import View
-from flowwarden.model.contact import MINUTE_US, failed
+from flowwarden.model.contact import MINUTE_US
 
 # It may do so only after its last probe.
 _FOLLOW_UP_MINUTES = 5
+# By what was probed: the column that a contact must share with that, the one to list, and the list's name.
+_COLUMNS = {"targets": ("dst_ip", "dst_port", "open_ports"), "ports": ("dst_port", "dst_ip", "answering_hosts")}
 
 
 def with_answers(signals: pl.DataFrame, view: View, probed: Literal["targets", "ports"]) -> pl.DataFrame:
@@ -18,23 +20,25 @@ def with_answers(signals: pl.DataFrame, view: View, probed: Literal["targets", "
     """
     if signals.is_empty():
         return signals
-    shared, varied, name = {
-        "targets": ("dst_ip", "dst_port", "open_ports"),
-        "ports": ("dst_port", "dst_ip", "answering_hosts"),
-    }[probed]
-    spans = signals.with_row_index("signal").select(
+    shared, varied, name = _COLUMNS[probed]
+    theirs = view.where(
+        view.is_among(signals["src_host"].to_numpy()) & (view.contacts.connections > view.contacts.failed)
+    )
+    answered = theirs.where(theirs.contacts.connections > theirs.contacts.failed + theirs.contacts.unknown)
+    contacts = answered.contacts.frame("src_host", "dst_port", "protocol", "minute", "handshakes").hstack(
+        [answered.addresses("dst").alias("dst_ip")]
+    )
+    numbered = signals.lazy().with_row_index("signal")
+    spans = numbered.select(
         "signal",
         "src_host",
         pl.col(probed).alias(shared),
-        probed_protocol="protocol" if probed == "ports" else None,
+        probed_protocol=pl.when(pl.col("has_one_protocol") & (probed == "ports")).then("protocol"),
         begin=pl.col("first_us") // MINUTE_US,
         end=pl.col("last_us") // MINUTE_US + _FOLLOW_UP_MINUTES,
     )
-    answered = view.contacts.select("src_host", "dst_host", "dst_port", "protocol", "minute", "handshakes").filter(
-        view.array(pl.col("connections") > failed + pl.col("unknown")) & view.is_among(signals["src_host"])
-    )
     found = (
-        answered.with_columns(dst_ip=view.hosts.listed["ip"].gather(answered["dst_host"]))
+        contacts.lazy()
         .join(spans.explode(shared), on=["src_host", shared])
         .filter(
             pl.col("minute").is_between("begin", "end"),
@@ -43,5 +47,9 @@ def with_answers(signals: pl.DataFrame, view: View, probed: Literal["targets", "
         .group_by("signal")
         .agg(pl.col(varied).unique().sort().alias(name), pl.sum("handshakes").cast(pl.Int64))
     )
-    every = spans.select("signal").join(found, on="signal", how="left", maintain_order="left")
+    every = (
+        numbered.select("signal")
+        .join(found, on="signal", how="left", maintain_order="left")
+        .collect(engine="in-memory")
+    )
     return signals.with_columns(every[name], every["handshakes"].fill_null(0))

@@ -59,7 +59,7 @@ class Flagged(Rule):
 
     def judge_flagged(self, view: View, share: Share, sites: Mapping[int, Site]) -> pl.DataFrame:
         def of_day(day: int) -> View:
-            return View(day, sided(share.flagged(day, self.flag), share.hosts, sites[day].local.addresses), share.hosts)
+            return sided(day, share.flagged(day, self.flag), share.hosts, sites[day].local.addresses)
 
         if not len(flagged := of_day(view.day)):
             return NO_SIGNALS
@@ -68,8 +68,10 @@ class Flagged(Rule):
         signals = signals_of(
             Episodes.of(flagged, By.SUBJECT_ALONE), ["src_ip", pl.lit(f"{self._model.method} {self.flag.family}")]
         )
-        all_flows = view.contacts.group_by("src_host", is_lead_in=pl.col("first_us") < view.start_us).agg(
-            all_flows=pl.col("flows").cast(pl.Int64).sum()
+        all_flows = (
+            view.contacts.frame("src_host", "first_us", "flows")
+            .group_by("src_host", is_lead_in=pl.col("first_us") < view.start_us)
+            .agg(all_flows=pl.col("flows").cast(pl.Int64).sum())
         )
         scores = pl.concat([share.scores(day) for day in days], how="diagonal_relaxed").filter(**self.flag._asdict())
         worst = worst_first(scores).unique("src_ip", keep="first").select("src_ip", "score", "features")

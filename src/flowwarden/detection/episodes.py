@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from flowwarden.detection.distinct import Scratch, number_distinct
-from flowwarden.detection.view import By, Values, View
+from flowwarden.detection.view import By, View
 from flowwarden.kernels import Array, kernel, step
 from flowwarden.model.contact import DAY_MINUTES
 
@@ -30,29 +30,29 @@ class Episodes:
     # Rows of the view. Those of episode n are `rows[bounds[n] : bounds[n + 1]]`, in order of time.
     rows: Array
     bounds: Array
-    # What is known of each episode. Its signals will carry these.
-    facts: pl.DataFrame = field(default_factory=pl.DataFrame)
+    # What is known of each episode. Its signals will carry these. Each is an array or a series.
+    facts: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls,
         view: View,
         by: By,
-        where: Values | None = None,
+        where: Array | None = None,
         quiet_minutes: int = QUIET_MINUTES,
         min_rows: int = 1,
         varied: By = By.SUBJECT_ALONE,
     ) -> "Episodes":
-        """Of the contacts that meet `where`. Keys with fewer than `min_rows` are left out.
+        """Of the contacts that are chosen in `where`. Keys with fewer than `min_rows` are left out.
 
         So are the subjects whose `varied` peer or port, if that is given, cannot have as many values.
         """
-        chosen = np.ones(len(view), bool) if where is None else view.array(where)
+        chosen = np.ones(len(view), bool) if where is None else where
         if not (count := int(np.count_nonzero(chosen))):
             return cls(view, by, np.empty(0, np.int64), np.zeros(1, np.int64))
         picked, rows, bounds = np.empty((3, count + 1), np.int64)
         _pick(view.order, chosen, picked)
-        columns = view.array(f"{view.subject}_host"), view.edges, view.array("minute")
+        columns = view.subjects, view.edges, view.contacts.minute
         grouping = _Grouping(np.uint64(by), quiet_minutes, min_rows, np.uint64(varied))
         found = _group(picked[:count], *columns, grouping, view.scratch, rows, bounds)
         return cls(view, by, rows[: bounds[found]], bounds[: found + 1])
@@ -64,12 +64,13 @@ class Episodes:
         if not filled or (len(filled) == 1 and filled[0].by == by):
             return replace((filled or several)[0], by=by)
         whole = cls.of(filled[0].view, by, np.logical_or.reduce([one.mask() for one in filled]), quiet_minutes)
-        numbers = whole.spread(np.arange(len(whole)))
-        members = pl.concat([one.facts.with_columns(number=numbers[one.first_rows]) for one in filled], how="diagonal")
-        highest = pl.DataFrame({"number": np.arange(len(whole))}).join(
-            members.group_by("number").max(), on="number", how="left", maintain_order="left"
-        )
-        return replace(whole, facts=highest.drop("number"))
+        numbers, facts = whole.spread(np.arange(len(whole))), dict[str, Array]()
+        for one in filled:
+            for name, values in one.facts.items():
+                np.maximum.at(
+                    facts.setdefault(name, np.zeros(len(whole), values.dtype)), numbers[one.first_rows], values
+                )
+        return replace(whole, facts=facts)
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -87,8 +88,8 @@ class Episodes:
         return self.rows[self.bounds[1:] - 1]
 
     def narrowed(self) -> "Episodes":
-        """In a view of their own rows alone, on which expressions cost less."""
-        return replace(self, view=self.view.changed(self.view.contacts[self.rows]), rows=np.arange(len(self.rows)))
+        """In a view of their own rows alone, which cost less to compute on."""
+        return replace(self, view=self.view.take(self.rows), rows=np.arange(len(self.rows)))
 
     def mask(self) -> Array:
         """For each row of the view, whether it is in an episode."""
@@ -96,64 +97,49 @@ class Episodes:
         mask[self.rows] = True
         return mask
 
-    def spread(self, values: Array | pl.Series) -> Array:
+    def spread(self, values: Array) -> Array:
         """For each row of the view, its episode's value; zero if it has none."""
-        spread = np.zeros(len(self.view), np.asarray(values).dtype)
-        spread[self.rows] = np.repeat(np.asarray(values), self.sizes)
+        spread = np.zeros(len(self.view), values.dtype)
+        spread[self.rows] = np.repeat(values, self.sizes)
         return spread
 
-    def frame(self, *columns: str | pl.Expr, **named: pl.Expr) -> pl.DataFrame:
+    def frame(self, *names: str) -> pl.DataFrame:
         """Some columns of the episodes' rows, with the number of each row's `episode`."""
-        numbers = pl.Series("episode", np.repeat(np.arange(len(self), dtype=np.uint32), self.sizes)).set_sorted()
-        return self.view.contacts.select(*columns, **named)[self.rows].with_columns(numbers)
+        numbers = pl.Series("episode", np.repeat(np.arange(len(self)), self.sizes))
+        return self.view.contacts.take(self.rows).frame(*names).hstack([numbers])
 
-    def first(self, values: Values) -> pl.Series:
-        return pl.Series(self.view.array(values)[self.first_rows])
+    def total(self, values: Array) -> Array:
+        """`values` has one for each row of the view. A condition counts the rows that meet it."""
+        return self._reduced(values, is_total=True)
 
-    def total(self, values: Values) -> pl.Series:
-        return self._reduced(values, "total")
-
-    def highest(self, values: Values) -> pl.Series:
+    def highest(self, values: Array) -> Array:
         """Of values that are never negative."""
-        return self._reduced(values, "highest")
+        return self._reduced(values, is_total=False)
 
-    def _reduced(self, values: Values, how: Literal["total", "highest"]) -> pl.Series:
-        numbers, results = self.view.array(values), np.empty(len(self), np.int64)
-        if numbers.dtype == bool:
-            numbers = numbers.view(np.uint8)
-        elif numbers.dtype not in (np.uint32, np.int64):
-            numbers = numbers.astype(np.uint32)
-        _reduce(numbers, self.rows, self.bounds, how == "total", results)
-        return pl.Series(results)
+    def _reduced(self, values: Array, is_total: bool) -> Array:
+        # Each type needs a kernel of its own.
+        if values.dtype not in (np.uint32, np.int64):
+            values = values.astype(np.uint32)
+        _reduce(values, self.rows, self.bounds, is_total, results := np.empty(len(self), np.int64))
+        return results
 
-    def has_varied_source_ports(self) -> pl.Series:
+    def has_varied_source_ports(self) -> Array:
         """One source port throughout means one connection, which its exporter reported in pieces."""
-        firsts, lasts, sizes = self.view.array("first_src_port"), self.view.array("last_src_port"), self.sizes
-        highest = self.highest(np.maximum(firsts, lasts))
-        return (self.total(firsts) + self.total(lasts) != 2 * highest * pl.Series(sizes)) | (highest == 0)
+        firsts, lasts = self.view.contacts.first_src_port, self.view.contacts.last_src_port
+        one = firsts[self.first_rows]
+        return (self.total((firsts != self.spread(one)) | (firsts != lasts)) > 0) | (one == 0)
 
-    def with_facts(self, **facts: pl.Expr | pl.Series | Array) -> "Episodes":
-        """Expressions may use the other facts, those given here as well."""
-        computed = {name: value for name, value in facts.items() if isinstance(value, pl.Expr)}
-        given = [pl.Series(name, value) for name, value in facts.items() if not isinstance(value, pl.Expr)]
-        known = self.facts.with_columns(given) if self.facts.width else pl.DataFrame(given)
-        return replace(self, facts=known.with_columns(**computed) if computed else known)
+    def with_facts(self, **facts: Array | pl.Series) -> "Episodes":
+        return replace(self, facts=self.facts | facts)
 
-    def without_facts(self, *names: str) -> "Episodes":
-        return replace(self, facts=self.facts.drop(names))
-
-    def keep(self, condition: pl.Expr | pl.Series | Array) -> "Episodes":
-        """`condition` is on the facts, or has a value for each episode."""
-        if isinstance(condition, pl.Expr):
-            condition = self.facts.select(condition.fill_null(False)).to_series()
-        if (kept := np.asarray(condition)).all():
+    def keep(self, is_kept: Array) -> "Episodes":
+        """`is_kept` has a value for each episode."""
+        if is_kept.all():
             return self
-        sizes = self.sizes
-        return replace(
-            self,
-            rows=self.rows[np.repeat(kept, sizes)],
-            bounds=np.append(0, np.cumsum(sizes[kept])),
-            facts=self.facts.filter(kept) if self.facts.width else self.facts,
+        sizes, kept = self.sizes, np.flatnonzero(is_kept)
+        facts = {name: values[kept] for name, values in self.facts.items()}
+        return Episodes(
+            self.view, self.by, self.rows[np.repeat(is_kept, sizes)], np.append(0, np.cumsum(sizes[kept])), facts
         )
 
 

@@ -1,6 +1,8 @@
 """The grounds for a block, from contacts."""
 
 import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,44 +16,48 @@ from flowwarden.model.evidence import StoredGrounds
 # A bar is met in at most this many steps. Twice as many are kept, so that some wrongly dated records do no harm.
 _STEPS = 20
 _KEPT_TIMES = 2 * _STEPS
+_FIELDS: dict[str, Any] = {
+    "times_s": pl.Array(pl.Int64, _KEPT_TIMES),
+    "bar": pl.String,
+    "needed": pl.Int32,
+    "within_s": pl.Int32,
+}
 
 
-def grounds_in(episodes: Episodes, sessions: Array, limits: Limits, what: str) -> list[pl.DataFrame]:
-    """For each limit, the `episode`s that reach it, with the fields of `Grounds`. `sessions` are those of each row that count.
+class Met(NamedTuple):
+    """The episodes that meet one bar, with the fields of `Grounds`. `times_s` begin with zeros where there are few."""
 
-    `times_s` begins with zeros where there are few.
-    """
-    view, found = episodes.view, []
-    totals = episodes.total(sessions).to_numpy()
+    episodes: Array
+    times_s: Array
+    bar: str
+    needed: int
+    within_s: int
+
+
+def grounds_in(episodes: Episodes, sessions: Array, limits: Limits, what: str) -> Iterator[Met]:
+    """For each limit. `sessions` are those of each row that count."""
+    contacts, totals = episodes.view.contacts, episodes.total(sessions)
     for span, limit in limits.by_span().items():
         if not len(candidates := np.flatnonzero(totals >= limit)):
             continue
         per_step = math.ceil(limit / _STEPS)
         needed, times_s = math.ceil(limit / per_step), np.zeros((len(candidates), _KEPT_TIMES), np.int64)
-        columns = view.array("minute"), view.array("seconds"), view.array("resolution_s"), sessions.astype(np.int64)
+        columns = contacts.minute, contacts.seconds, contacts.resolution_s, sessions.astype(np.int64)
         _latest_times(*columns, episodes.rows, episodes.bounds, candidates, per_step, times_s)
         times_s.sort()
         firsts_s, lasts_s = times_s[:, : _KEPT_TIMES - needed + 1], times_s[:, needed - 1 :]
-        is_met = ((firsts_s > 0) & (lasts_s - firsts_s <= SPANS_S[span])).any(axis=1)
-        met = pl.DataFrame({"episode": candidates[is_met], "times_s": times_s[is_met]})
-        found.append(
-            met.with_columns(bar=pl.lit(f"{limit:,} {what} in one {span}"), needed=needed, within_s=SPANS_S[span])
-        )
-    return found
+        if (is_met := ((firsts_s > 0) & (lasts_s - firsts_s <= SPANS_S[span])).any(axis=1)).any():
+            yield Met(candidates[is_met], times_s[is_met], f"{limit:,} {what} in one {span}", needed, SPANS_S[span])
 
 
-def by_episode(grounds: list[pl.DataFrame], episodes: int) -> pl.Series:
-    """A list for each episode, or null."""
-    fields = {
-        "bar": pl.String(),
-        "times_s": pl.Array(pl.Int64, _KEPT_TIMES),
-        "needed": pl.Int32(),
-        "within_s": pl.Int32(),
-    }
-    every = pl.concat([pl.DataFrame(schema={"episode": pl.Int64(), **fields}), *grounds], how="diagonal_relaxed")
-    listed = every.group_by("episode").agg(grounds=pl.struct(*fields))
-    numbers = pl.DataFrame({"episode": np.arange(episodes)})
-    return numbers.join(listed, on="episode", how="left", maintain_order="left")["grounds"]
+def by_episode(bars: list[Met], episodes: int) -> pl.Series:
+    """A list of grounds for each episode, or null."""
+    if not bars:
+        return pl.Series(dtype=pl.List(pl.Struct(_FIELDS))).extend_constant(None, episodes)
+    every = pl.concat(pl.DataFrame(met._asdict(), {"episodes": pl.Int64, **_FIELDS}).lazy() for met in bars)
+    listed = every.group_by("episodes").agg(grounds=pl.struct(*_FIELDS))
+    numbers = pl.LazyFrame({"episodes": np.arange(episodes)})
+    return numbers.join(listed, on="episodes", how="left", maintain_order="left").collect(engine="in-memory")["grounds"]
 
 
 def latest_grounds(activity: Activity) -> list[StoredGrounds]:

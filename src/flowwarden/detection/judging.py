@@ -55,7 +55,7 @@ def sites_of(
 
 
 def view_of_day(share: Share, day: int, site: Site) -> View:
-    return View(day, sided(share.contacts(day), share.hosts, site.local.addresses), share.hosts)
+    return sided(day, share.contacts(day), share.hosts, site.local.addresses)
 
 
 @dataclass(frozen=True)
@@ -148,10 +148,6 @@ def _surveyed(surveys: Tables, rule: Rule, day: int) -> Surveyed:
 
 def _labelled(signals: pl.DataFrame, rule: Rule, site: Site, is_of_target: bool) -> pl.DataFrame:
     """As they are stored: with their rule and their ends' resources, and without what holds in one process only."""
-    signals = signals.drop("src_host", "dst_host").with_columns(
-        rule=pl.lit(rule.name), kind=pl.lit(rule.kind), is_of_target=is_of_target
-    )
-    for end in ("src", "dst"):
-        resources = site.resources.select(pl.all().name.prefix(f"{end}_"))
-        signals = signals.join(resources, on=[f"{end}_scope", f"{end}_ip"], how="left", nulls_equal=True)
-    return signals
+    resources = {f"{end}_resource": site.resource_of(f"{end}_scope", f"{end}_ip") for end in ("src", "dst")}
+    labels = {"rule": pl.lit(rule.name), "kind": pl.lit(rule.kind), "is_of_target": pl.lit(is_of_target)}
+    return signals.lazy().drop("src_host").with_columns(**labels, **resources).collect(engine="in-memory")

@@ -68,7 +68,7 @@ def _merged(signals: pl.DataFrame, order: pl.DataFrame, own_facts: dict[str, pl.
         **{name: c(name).max() for name in ("last_us", "end_us", *_SETS)},
         **{name: c(name).last() for name in ("src_resource", "dst_resource")},
         **({"is_new_peer": c("is_new_peer").any()} if "is_new_peer" in signals.columns else {}),
-        "protocol": pl.when(c("protocol").min() == c("protocol").max(), c("protocol").count() == pl.len()).then(
+        "protocol": pl.when(c("has_one_protocol").all(), pl.min("protocol") == pl.max("protocol")).then(
             pl.min("protocol")
         ),
         "signal": c("signal"),
@@ -99,7 +99,7 @@ def _distinct(merged: pl.DataFrame, signals: pl.DataFrame, several: pl.DataFrame
 
 def _with_defaults(activities: pl.DataFrame) -> pl.DataFrame:
     c, present = pl.col, activities.columns
-    ratios = [c(f"peak_{span}") / c(f"limit_{span}") for span in SPANS_S if f"limit_{span}" in present]
+    ratios = [c(f"peak_{span}") / c(f"limit_{span}").replace(0, None) for span in SPANS_S if f"limit_{span}" in present]
     defaults = {
         "strength": pl.max_horizontal(ratios) if ratios else pl.lit(1.0),
         "aim": pl.lit(None, pl.String),

@@ -13,9 +13,8 @@ import polars as pl
 
 from flowwarden.detection.distinct import Scratch, number_distinct
 from flowwarden.detection.episodes import Episodes
-from flowwarden.detection.view import PEER_SHIFT, PORT_SHIFT, By, Values
+from flowwarden.detection.view import PEER_SHIFT, PORT_SHIFT, By
 from flowwarden.kernels import Array, kernel, step
-from flowwarden.model.contact import failed
 
 TOTALS = "flows connections refused unanswered no_payload working handshakes sent_bytes received_bytes".split()
 SAMPLE_FLOWS, TIMELINE_STEPS = 3, 24
@@ -23,17 +22,7 @@ SAMPLE_FLOWS, TIMELINE_STEPS = 3, 24
 HANDSHAKE_TIMES = 10
 NO_SIGNALS = pl.DataFrame()
 _PEER, _PORT, _PROTOCOL = (np.uint64(part) for part in (By.PEER, By.PORT, By.PROTOCOL))
-_connections = pl.col("connections")
-_outcome = (
-    pl.when(_connections == 0)
-    .then(pl.lit("midstream"))
-    .when(pl.col("refused") == _connections)
-    .then(pl.lit("refused"))
-    .when(failed == _connections)
-    .then(pl.lit("unanswered"))
-    .when(pl.col("unknown") < _connections)
-    .then(pl.lit("answered"))
-)
+SAMPLE_OUTCOMES = ["midstream", "refused", "unanswered", "answered", None]
 
 
 class _Contacts(NamedTuple):
@@ -56,43 +45,35 @@ class _Described(NamedTuple):
     has_one_protocol: Array
 
 
-def signals_of(episodes: Episodes, key: Sequence[str | pl.Expr], totals: Mapping[str, Values] = {}) -> pl.DataFrame:
+def signals_of(episodes: Episodes, key: Sequence[str | pl.Expr], totals: Mapping[str, Array] = {}) -> pl.DataFrame:
     """`key` names the behaviour among the rule's others: from `src_ip`, `dst_ip`, `dst_port`, `protocol` and facts.
 
-    `totals` are summed over each signal's contacts, like `TOTALS`. The ends stay as `src_host` and `dst_host` too.
+    `totals` are summed over each signal's contacts, like `TOTALS`. The source stays as `src_host` too.
     """
-    view = episodes.view
-    if len(episodes):
-        episodes = episodes.keep(view.array("first_us")[episodes.last_rows] >= view.start_us)
-    if not len(episodes):
+    view, contacts = episodes.view, episodes.view.contacts
+    if not len(episodes) or not (goes_on := contacts.first_us[episodes.last_rows] >= view.start_us).any():
         return NO_SIGNALS
-    days, numbers = _by_day(episodes)
-    firsts = view.contacts.select("src_host", "dst_host", "dst_port", "protocol", "src_local", "dst_local", "first_us")
-    signals = view.hosts.named(firsts := firsts[days.first_rows]).with_columns(
-        firsts["src_host"],
-        firsts["dst_host"],
-        *(episodes.facts[numbers] if episodes.facts.width else ()),
-        *(days.total(name).alias(name) for name in TOTALS),
-        *(days.total(values).alias(name) for name, values in totals.items()),
-        *(days.highest(name).alias(name) for name in ("last_us", "end_us")),
-        *_samples(days),
-        bucket=view.hosts.listed["bucket"].gather(firsts[f"{view.subject}_host"]),
-    )
-    columns = [pl.col(part) if isinstance(part, str) else part for part in key]
-    ends = [view.subject, *([view.peer] if By.PEER in episodes.by else [])]
-    return (
-        signals.with_columns(_described(days))
-        .with_columns(
-            key=pl.concat_str([column.cast(pl.String).fill_null("") for column in columns], separator=" "),
-            key_scopes=pl.concat_str(
-                [pl.col(f"{end}_scope").cast(pl.String) for end in ends], separator=" ", ignore_nulls=True
-            ),
-            subject=f"{view.subject}_ip",
-            day=pl.lit(view.day, pl.Int32),
-            is_lead_in=pl.col("first_us") < view.start_us,
-            protocol=pl.when("has_one_protocol").then("protocol"),
-        )
-        .drop("has_one_protocol")
+    days, numbers = _by_day(episodes := episodes.keep(goes_on))
+    firsts = view.take(days.first_rows)
+    columns = {
+        **{name: values[numbers] for name, values in episodes.facts.items()},
+        **{name: days.total(contacts[name]) for name in TOTALS},
+        **{name: days.total(values) for name, values in totals.items()},
+        **{name: days.highest(contacts[name]) for name in ("last_us", "end_us")},
+        **_samples(days),
+        **_described(days),
+        "src_host": firsts.contacts.src_host,
+        "subject": firsts.addresses(view.subject),
+        "bucket": view.hosts.table["bucket"][firsts.subjects],
+        "day": np.full(len(days), view.day, np.int32),
+        "is_lead_in": firsts.contacts.first_us < view.start_us,
+    }
+    named = firsts.named("src_host", "dst_host", "dst_port", "protocol", "src_local", "dst_local", "first_us")
+    parts = [pl.col(part) if isinstance(part, str) else part for part in key]
+    scopes = [f"{view.subject}_scope", *([f"{view.peer}_scope"] if By.PEER in episodes.by else [])]
+    return named.hstack([pl.Series(name, values) for name, values in columns.items()]).with_columns(
+        key=pl.concat_str([part.cast(pl.String).fill_null("") for part in parts], separator=" "),
+        key_scopes=pl.concat_str(scopes, separator=" ", ignore_nulls=True),
     )
 
 
@@ -103,58 +84,68 @@ def stacked(signals: Sequence[pl.DataFrame]) -> pl.DataFrame:
 
 def _by_day(episodes: Episodes) -> tuple[Episodes, Array]:
     """The episodes cut at the start of the judged day, and for each piece the episode that it is of."""
-    earlier = episodes.total(episodes.view.array("first_us") < episodes.view.start_us).to_numpy()
+    earlier = episodes.total(episodes.view.contacts.first_us < episodes.view.start_us)
     # The episodes all reach into the judged day, so no cut falls on a bound.
     bounds = np.sort(np.append(episodes.bounds, (episodes.bounds[:-1] + earlier)[earlier > 0]))
     return replace(episodes, bounds=bounds), np.searchsorted(episodes.bounds, bounds[:-1], side="right") - 1
 
 
-def _listed(frame: pl.DataFrame, sizes: Array) -> list[pl.Series]:
-    """Each column cut into lists of these sizes, none of which is zero."""
-    if len(frame) == len(sizes):
-        return [column.reshape((-1, 1)).arr.to_list() for column in frame]
+def _listed(values: pl.Series, sizes: Array) -> pl.Series:
+    """The values cut into lists of these sizes, none of which is zero."""
+    if (sizes == sizes[0]).all():
+        return values.reshape((len(sizes), -1)).cast(pl.List(values.dtype))
     numbers = pl.Series("list", np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)).set_sorted()
-    lists = frame.with_columns(numbers).lazy().group_by("list", maintain_order=True).all()
-    return lists.collect(engine="in-memory").drop("list").get_columns()
+    lists = pl.LazyFrame([numbers, values.alias("value")]).group_by("list", maintain_order=True).all()
+    return lists.collect(engine="in-memory")["value"]
 
 
-def _samples(days: Episodes) -> list[pl.Series]:
-    places = days.bounds[:-1, None] + np.arange(SAMPLE_FLOWS)
-    rows = days.rows[places[places < days.bounds[1:, None]]]
-    needed = "first_us src_host first_src_port dst_host dst_port protocol connections refused unanswered unknown"
-    addresses = pl.lit(days.view.hosts.listed["ip"])
-    samples = days.view.contacts.select(needed.split())[rows].select(
-        sample_start_us="first_us",
-        sample_src_ip=addresses.gather("src_host"),
-        sample_src_port="first_src_port",
-        sample_dst_ip=addresses.gather("dst_host"),
-        sample_dst_port="dst_port",
-        sample_protocol="protocol",
-        sample_outcome=_outcome,
-    )
-    return _listed(samples, days.sizes.clip(max=SAMPLE_FLOWS))
+def _samples(days: Episodes) -> dict[str, Array | pl.Series]:
+    """The first contacts. Where there are too few, the last is repeated."""
+    places = np.minimum(days.bounds[:-1, None] + np.arange(SAMPLE_FLOWS), days.bounds[1:, None] - 1)
+    samples = days.view.take(days.rows[places.ravel()])
+    c, sizes = samples.contacts, np.full(len(days), SAMPLE_FLOWS)
+    cases = [c.connections == 0, c.refused == c.connections, c.failed == c.connections, c.unknown < c.connections]
+    outcomes = np.select(cases, range(len(cases)), len(cases)).astype(np.uint8)
+    numbers = {
+        "start_us": c.first_us,
+        "src_port": c.first_src_port,
+        "dst_port": c.dst_port,
+        "protocol": c.protocol,
+        "outcome": outcomes,
+    }
+    return {
+        "sample_count": days.sizes.clip(max=SAMPLE_FLOWS).astype(np.uint8),
+        **{f"sample_{name}": values.reshape(-1, SAMPLE_FLOWS) for name, values in numbers.items()},
+        **{f"sample_{end}_ip": _listed(samples.addresses(end), sizes) for end in ("src", "dst")},
+    }
 
 
-def _described(days: Episodes) -> list[pl.Series]:
+def _described(days: Episodes) -> dict[str, Array | pl.Series]:
     view, count = days.view, len(days)
     steps = np.zeros((3, count, TIMELINE_STEPS), np.uint32)
     described = _Described(*steps, np.zeros((count, HANDSHAKE_TIMES), np.int64), np.empty(count, bool))
-    contacts = _Contacts(*map(view.array, ("first_us", "last_us", "flows", "handshakes")), view.edges)
+    contacts = _Contacts(*(view.contacts[name] for name in ("first_us", "last_us", "flows", "handshakes")), view.edges)
     peers, ports = np.empty((2, len(days.rows)), np.uint64)
     peer_count, port_count = _describe(contacts, days.rows, days.bounds, view.scratch, described, peers, ports)
-    addresses = view.hosts.listed["ip"]
-    names = {"src": "sources", "dst": "targets"}
-    subjects = addresses.gather(view.array(f"{view.subject}_host")[days.first_rows])
+    addresses, names = view.hosts.listed["ip"], {"src": "source", "dst": "target"}
     lists = [
-        (names[view.subject], subjects, np.ones(count, np.int64)),
-        (names[view.peer], addresses.gather(peers[:peer_count] >> PEER_SHIFT), described.new_peers.sum(axis=1)),
-        ("ports", pl.Series((ports[:port_count] >> PORT_SHIFT).astype(np.uint16)), described.new_ports.sum(axis=1)),
+        (names[view.subject], addresses.gather(view.subjects[days.first_rows]), np.ones(count, np.int64)),
+        (
+            names[view.peer],
+            addresses.gather(peers[:peer_count] >> PEER_SHIFT),
+            described.new_peers.sum(axis=1, dtype=np.int64),
+        ),
+        (
+            "port",
+            pl.Series((ports[:port_count] >> PORT_SHIFT).astype(np.uint16)),
+            described.new_ports.sum(axis=1, dtype=np.int64),
+        ),
     ]
-    return [
-        *(pl.Series(name, values) for name, values in described._asdict().items()),
-        *(_listed(values.to_frame(name), sizes.astype(np.int64))[0] for name, values, sizes in lists),
-        *(pl.Series(f"{name.removesuffix('s')}_count", sizes.astype(np.uint32)) for name, _, sizes in lists),
-    ]
+    return {
+        **described._asdict(),
+        **{f"{name}s": _listed(values, sizes) for name, values, sizes in lists},
+        **{f"{name}_count": sizes for name, _, sizes in lists},
+    }
 
 
 @kernel

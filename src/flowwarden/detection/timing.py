@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from flowwarden.detection.episodes import Episodes
 from flowwarden.kernels import Array, kernel, step
@@ -20,10 +19,6 @@ GAPS_SHOWN = 40
 # AWS's aggregation windows. Any steady talker seems to start its connections at their edges.
 _LOG_WINDOWS_S, _LOG_WINDOW_SLACK = (60, 600), 0.15
 
-at_log_window = pl.col("has_whole_seconds") & pl.any_horizontal(
-    (pl.col("period_s") / window_s - 1).abs() < _LOG_WINDOW_SLACK for window_s in _LOG_WINDOWS_S
-)
-
 
 class Gaps(NamedTuple):
     """Between the seconds in which each episode began connections. Those of episode n begin at `bounds[n]`."""
@@ -38,25 +33,33 @@ class Gaps(NamedTuple):
 
 def gaps_of(episodes: Episodes, min_length_s: int = 1) -> Gaps:
     view = episodes.view
-    seconds = view.array("seconds")
+    seconds = view.contacts.seconds
     lengths_s, rows = np.empty((2, int(np.bitwise_count(seconds[episodes.rows]).sum())), np.int64)
     bounds = np.zeros(len(episodes) + 1, np.int64)
-    _find_gaps(view.array("minute"), seconds, episodes.rows, episodes.bounds, min_length_s, bounds, lengths_s, rows)
-    # With the episode in the upper half, one sort orders the lengths within each.
-    numbered = np.repeat(np.arange(len(episodes)) << 32, np.diff(bounds)) | lengths_s[: bounds[-1]]
+    _find_gaps(view.contacts.minute, seconds, episodes.rows, episodes.bounds, min_length_s, bounds, lengths_s, rows)
+    return Gaps(bounds, lengths_s, rows, sorted_within(lengths_s[: bounds[-1]], bounds))
+
+
+def sorted_within(values: Array, bounds: Array) -> Array:
+    """Each stretch in rising order. The values are whole, from 0 to 2**32."""
+    # With the stretch's number in the upper half, one sort orders them all.
+    numbered = np.repeat(np.arange(len(bounds) - 1) << 32, np.diff(bounds)) | values
     numbered.sort()
-    return Gaps(bounds, lengths_s, rows, numbered & (2**32 - 1))
+    return numbered & (2**32 - 1)
 
 
-def has_whole_seconds(episodes: Episodes) -> pl.Series:
-    return episodes.highest(episodes.view.array("first_us") % 10**6) == 0
+def at_log_window(episodes: Episodes, periods_s: Array) -> Array:
+    """Whether each episode's period could be only its log's."""
+    is_near = np.logical_or.reduce([abs(periods_s / window_s - 1) < _LOG_WINDOW_SLACK for window_s in _LOG_WINDOWS_S])
+    near = episodes.keep(is_near).narrowed()
+    is_near[is_near] = near.highest(near.view.contacts.first_us % 10**6) == 0
+    return is_near
 
 
-def surprise(gaps: pl.Expr, on_time_gaps: pl.Expr) -> pl.Expr:
+def surprise(gaps: Array, on_time_gaps: Array) -> Array:
     """Chernoff's bound: chance gives this many on-time gaps with a probability of at most e to the minus this."""
-    share = on_time_gaps / gaps
-    divergence = share * (share / _CHANCE_SHARE).log() + (1 - share) * ((1 - share + 1e-12) / (1 - _CHANCE_SHARE)).log()
-    return pl.when(on_time_gaps > _CHANCE_SHARE * gaps).then(gaps * divergence).otherwise(0)
+    share = (on_time_gaps / gaps.clip(1)).clip(_CHANCE_SHARE, 1 - 1e-12)
+    return gaps * (share * np.log(share / _CHANCE_SHARE) + (1 - share) * np.log((1 - share) / (1 - _CHANCE_SHARE)))
 
 
 class Regularity(NamedTuple):

@@ -1,6 +1,6 @@
 """The contacts that a rule sees: those of one UTC day, and those that the same sources made the day before."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import IntFlag
 from functools import cached_property
 from typing import Literal
@@ -8,19 +8,13 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
+from flowwarden.detection.contacts import Contacts
 from flowwarden.detection.distinct import Scratch, scratch_for
 from flowwarden.kernels import Array, kernel
-from flowwarden.model.addresses import ADDRESS
 from flowwarden.model.contact import DAY_US
 from flowwarden.model.hosts import Hosts
 
 PEER_SHIFT, PORT_SHIFT = 24, 8
-# One for each row of a view: a column, an expression on the columns, or the values themselves.
-Values = str | pl.Expr | Array
-
-_NO_PAIRS = pl.DataFrame(
-    schema={"src_scope": pl.Categorical, "src_ip": ADDRESS, "dst_scope": pl.Categorical, "dst_ip": ADDRESS}
-)
 
 
 class By(IntFlag):
@@ -39,17 +33,16 @@ class View:
     """The *subject* is the end whose contacts are all here, each subject's in order of time. The other is its *peer*."""
 
     day: int
-    contacts: pl.DataFrame
+    contacts: Contacts
     hosts: Hosts
     subject: Literal["src", "dst"] = "src"
-    _arrays: dict[str, Array] = field(default_factory=dict, init=False)
 
     @classmethod
     def of_named(cls, day: int, contacts: pl.DataFrame, subject: Literal["src", "dst"]) -> "View":
         """From contacts that were gathered from many shares, in any order."""
         hosts = Hosts()
         ordered = contacts.sort("first_us", "src_ip", "dst_ip", "dst_port", "protocol", "src_scope", "dst_scope")
-        return cls(day, hosts.numbered(ordered), hosts, subject)
+        return cls(day, Contacts.of(hosts.numbered(ordered)), hosts, subject)
 
     def __len__(self) -> int:
         return len(self.contacts)
@@ -62,55 +55,53 @@ class View:
     def start_us(self) -> int:
         return self.day * DAY_US
 
+    @property
+    def subjects(self) -> Array:
+        return self.contacts[f"{self.subject}_host"]
+
     def after(self, earlier: "View | None") -> "View":
         """With what its subjects did in an earlier view, if that is of the day before."""
         if earlier is None or earlier.day != self.day - 1:
             return self
-        same = earlier.contacts.filter(earlier.is_among(self.contacts[f"{self.subject}_host"]))
-        return self.changed(pl.concat([same, self.contacts], rechunk=True)) if len(same) else self
+        same = earlier.where(earlier.is_among(self.subjects))
+        return replace(self, contacts=same.contacts.then(self.contacts)) if len(same) else self
 
-    def where(self, condition: Values) -> "View":
-        return self.changed(self.contacts.filter(self.array(condition)))
+    def where(self, is_kept: Array) -> "View":
+        return self if is_kept.all() else self.take(np.flatnonzero(is_kept))
 
-    def changed(self, contacts: pl.DataFrame) -> "View":
-        return replace(self, contacts=contacts)
+    def take(self, rows: Array) -> "View":
+        return replace(self, contacts=self.contacts.take(rows))
 
-    def with_columns(self, **columns: pl.Expr | pl.Series) -> "View":
+    def with_columns(self, **columns: Array) -> "View":
         """The columns must not change the order or the ends."""
         changed = replace(self, contacts=self.contacts.with_columns(**columns))
         vars(changed).update({name: vars(self)[name] for name in ("order", "edges", "scratch") if name in vars(self)})
         return changed
 
-    def array(self, values: Values) -> Array:
-        if isinstance(values, np.ndarray):
-            return values
-        if not isinstance(values, str):
-            return self.contacts.select(values).to_series().to_numpy()
-        if values not in self._arrays:
-            self._arrays[values] = self.contacts[values].to_numpy()
-        return self._arrays[values]
-
     def addresses(self, end: str) -> pl.Series:
         return self.hosts.listed["ip"].gather(self.contacts[f"{end}_host"])
 
-    def pairs(self, chosen: Array, condition: pl.Expr) -> pl.DataFrame:
-        """The distinct sources and targets of the chosen contacts that meet the condition, by name."""
-        if not len(rows := np.flatnonzero(chosen)):
-            return _NO_PAIRS
-        ends = ["src_host", "dst_host"]
-        needed = self.contacts[list({*ends, *condition.meta.root_names()})]
-        return self.hosts.named(needed[rows].filter(condition)[ends].unique())
+    def named(self, *names: str) -> pl.DataFrame:
+        """These columns or all, with the scope and the address of each end that is among them."""
+        return self.hosts.named(self.contacts.frame(*names))
 
-    def is_among(self, subjects: pl.Series) -> Array:
+    def pairs(self) -> pl.DataFrame:
+        """The distinct sources and targets, by name."""
+        ends = np.stack([self.contacts.src_host, self.contacts.dst_host], axis=1)
+        # Both numbers are sorted as one.
+        sources, targets = np.unique(ends.view(np.uint64)).view(np.uint32).reshape(-1, 2).T
+        return self.hosts.named(pl.DataFrame({"src_host": sources, "dst_host": targets}))
+
+    def is_among(self, subjects: Array) -> Array:
         """For each row, whether its subject is one of these hosts."""
         is_listed = np.zeros(len(self.hosts), bool)
-        is_listed[subjects.to_numpy()] = True
-        return is_listed.take(self.array(f"{self.subject}_host"))
+        is_listed[subjects] = True
+        return is_listed.take(self.subjects)
 
     @cached_property
     def order(self) -> Array:
         """The rows, with each subject's together."""
-        subjects = self.array(f"{self.subject}_host")
+        subjects = self.subjects
         # Contacts come in runs of one subject, which are far fewer to sort.
         begins = np.flatnonzero(np.append(True, subjects[1:] != subjects[:-1]))
         runs = np.argsort(subjects[begins], kind="stable")
@@ -120,8 +111,8 @@ class View:
     @cached_property
     def edges(self) -> Array:
         """Each row's peer, port and protocol in one number, from which `By` picks."""
-        edges = np.empty(len(self), np.uint64)
-        _join_edges(self.array(f"{self.peer}_host"), self.array("dst_port"), self.array("protocol"), edges)
+        contacts, edges = self.contacts, np.empty(len(self), np.uint64)
+        _join_edges(contacts[f"{self.peer}_host"], contacts.dst_port, contacts.protocol, edges)
         return edges
 
     @cached_property

@@ -7,7 +7,7 @@ import numpy as np
 
 from flowwarden.detection.distinct import Scratch, number_distinct
 from flowwarden.detection.episodes import Episodes
-from flowwarden.detection.view import By, Values, View
+from flowwarden.detection.view import By, View
 from flowwarden.kernels import Array, kernel, step
 
 SPANS_S = {"minute": 60, "hour": 3600, "day": 86400}
@@ -51,19 +51,15 @@ class _Contacts(NamedTuple):
     amounts: Array
 
 
-def over_limits(
-    view: View, by: By, measure: Values | Distinct, limits: Limits, where: Values | None = None
-) -> Episodes:
-    """The episodes in which a measure reaches a limit, with each span's peak and limit as facts. An expression is summed."""
+def over_limits(view: View, by: By, measure: Array | Distinct, limits: Limits, where: Array | None = None) -> Episodes:
+    """The episodes in which a measure reaches a limit, with each span's peak and limit as facts. An array is summed."""
     spans = limits.by_span()
     what, min_rows = (measure.what, limits.lowest) if isinstance(measure, Distinct) else (By.SUBJECT_ALONE, 1)
     episodes = Episodes.of(view, by, where if spans else np.zeros(len(view), bool), min_rows=min_rows, varied=what)
     if not len(episodes):
         return episodes
-    amounts = (
-        np.empty(0, np.int64) if isinstance(measure, Distinct) else view.array(measure).astype(np.int64, copy=False)
-    )
-    contacts = _Contacts(*map(view.array, ("first_us", "last_us", "resolution_s")), view.edges, amounts)
+    amounts = np.empty(0, np.int64) if isinstance(measure, Distinct) else measure.astype(np.int64, copy=False)
+    contacts = _Contacts(view.contacts.first_us, view.contacts.last_us, view.contacts.resolution_s, view.edges, amounts)
     peaks, spans_s = np.zeros((len(spans), len(episodes)), np.int64), np.array([SPANS_S[span] for span in spans])
     _peaks(contacts, np.uint64(what), episodes.rows, episodes.bounds, spans_s, limits.lowest, view.scratch, peaks)
     is_reached = (peaks >= np.array([*spans.values()])[:, None]).any(axis=0)

@@ -90,18 +90,20 @@ class Hosts:
 
     def among(self, networks: AddressSet) -> Array:
         """For each number so far, whether its address is in these networks."""
-        known, addresses = self._among.get(networks, np.empty(0, bool)), self.listed.select("ip")
-        if len(known) < len(addresses):
-            more = addresses[len(known) :].select(networks.holds(pl.col("ip"))).to_series().to_numpy()
+        known, listed = self._among.get(networks, np.empty(0, bool)), self.listed
+        if len(known) < len(listed):
+            more = listed[len(known) :].select(networks.holds(pl.col("ip"))).to_series().to_numpy()
             known = self._among[networks] = np.append(known, more)
         return known
 
     def named(self, frame: pl.DataFrame) -> pl.DataFrame:
         """With `src_scope` and `src_ip` in place of `src_host`, and the same for `dst`: for files and other processes."""
         ends = [end for end in ("src", "dst") if f"{end}_host" in frame.columns]
-        listed = self.listed.select("scope", "ip")
-        columns = [column.alias(f"{end}_{column.name}") for end in ends for column in listed[frame[f"{end}_host"]]]
-        return frame.drop(f"{end}_host" for end in ends).with_columns(columns)
+        listed, numbers = self.listed, {f"{end}_host" for end in ends}
+        names = [
+            listed[name].gather(frame[f"{end}_host"]).alias(f"{end}_{name}") for end in ends for name in ("scope", "ip")
+        ]
+        return pl.DataFrame([*(column for column in frame.get_columns() if column.name not in numbers), *names])
 
     def numbered(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The reverse of `named`."""

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from flowwarden.detection.activity import Activity, Row
@@ -34,7 +35,7 @@ class OddHours(Departure):
     quiet_minutes = 180
 
     def survey(self, view: View) -> pl.DataFrame:
-        return hourly(view.hosts.named(view.contacts.filter(self.is_later)))
+        return hourly(view.named().filter(self.is_later))
 
     def judge_targets(self, surveyed: Surveyed, revisit: Revisit) -> pl.DataFrame:
         if (hours := merge_hours(surveyed.today).join(self.hosts, on="host", maintain_order="left")).is_empty():
@@ -50,15 +51,23 @@ class OddHours(Departure):
             return NO_SIGNALS
         ends: list[Literal["src", "dst"]] = ["src", "dst"]
         views = [View.of_named(surveyed.day, rows.filter(end=end), end) for end in ends]
-        return stacked([self._signals(view, case, odd) for view in views for case in (_is_upload, ~_is_upload)])
+        return stacked(
+            [
+                self._signals(view, case, odd)
+                for view in views
+                for case in (view.contacts.is_upload, ~view.contacts.is_upload)
+            ]
+        )
 
-    def _signals(self, view: View, where: pl.Expr, odd_hours: pl.DataFrame) -> pl.DataFrame:
+    def _signals(self, view: View, where: np.ndarray, odd_hours: pl.DataFrame) -> pl.DataFrame:
         if not len(spells := Episodes.of(view, By.SUBJECT_ALONE, where, self.quiet_minutes)):
             return NO_SIGNALS
         size = pl.when(_is_upload).then(pl.col("sent_bytes")).otherwise("novelty")
         figures = odd_hours.select("host", "hour", "is_upload", size=size, figures=pl.struct(pl.exclude("host", "end")))
-        rows = spells.frame("host", "hour", "sent_bytes", peer=pl.lit(view.addresses("dst"))).join(
-            figures, on=["host", "hour"]
+        rows = (
+            spells.frame("host", "hour", "sent_bytes")
+            .with_columns(peer=view.addresses("dst")[spells.rows])
+            .join(figures, on=["host", "hour"])
         )
         facts = rows.group_by("episode").agg(
             pl.col("host", "is_upload", "size", "figures").sort_by("size", "hour").last(),
@@ -128,7 +137,7 @@ def _most_changed(figures: Row) -> tuple[dict[str, int], dict[str, int]]:
 
 
 def _contacts_in(odd_hours: pl.DataFrame, view: View) -> pl.DataFrame:
-    timed = view.hosts.named(view.contacts.with_columns(hour).join(odd_hours, on="hour", how="semi"))
+    timed = view.where(np.isin(view.contacts.minute // 60, odd_hours["hour"])).named().with_columns(hour)
     hours = odd_hours.select("host", "hour", "is_upload", "end")
     return stacked(
         [

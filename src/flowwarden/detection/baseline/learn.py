@@ -65,7 +65,7 @@ def learn_baseline(
     )
 
     def of_share(share: Share) -> list[list[pl.DataFrame]]:
-        days = (share.hosts.named(view_of_day(share, day, site).contacts) for day, site in sites.items())
+        days = (view_of_day(share, day, site).named() for day, site in sites.items())
         return [usage_tables(_without(contacts, attacks)) for contacts in days]
 
     tables = [of_day for days in shares.map(of_share) for of_day in days]

@@ -1,11 +1,13 @@
 """A host that answers on a port, or connects to one, for the first time since the baseline."""
 
+import numpy as np
 import polars as pl
 
 from flowwarden.detection.activity import Activity
 from flowwarden.detection.baseline.departure import Departure
 from flowwarden.detection.baseline.learn import is_notable_port, is_notable_service
 from flowwarden.detection.baseline.usage import serves_port, uses_port
+from flowwarden.detection.contacts import Contacts
 from flowwarden.detection.episodes import Episodes
 from flowwarden.detection.rule import Revisit, Surveyed, Technique, raised
 from flowwarden.detection.signals import signals_of, stacked
@@ -26,18 +28,22 @@ class _NewPorts(Departure):
     table: str
     end: str
 
-    def _unknown(self, view: View, where: pl.Expr) -> pl.DataFrame:
+    def _unknown(self, view: View, where: pl.Expr) -> View:
         """The contacts on other ports, of hosts that the baseline knows."""
-        view = view.where(where & self.is_later)
-        rows = view.contacts.with_columns(host=view.addresses(self.end)).join(
-            self.hosts, on="host", how="semi", maintain_order="left"
+        rows = (
+            view.contacts.frame()
+            .with_columns(host=view.addresses(self.end))
+            .with_row_index()
+            .filter(where, self.is_later)
         )
         known = self.baseline.frames[self.table]
-        return rows.join(known, on=known.columns, how="anti", maintain_order="left").drop("host")
+        return view.take(
+            np.sort(rows.join(self.hosts, on="host", how="semi").join(known, on=known.columns, how="anti")["index"])
+        )
 
-    def _signals(self, view: View, is_notable: pl.Expr) -> pl.DataFrame:
+    def _signals(self, view: View, notable: pl.Expr) -> pl.DataFrame:
         is_many = pl.n_unique("dst_port").over(f"{self.end}_host", "is_notable") > _MAX_FINDINGS_A_HOST
-        view = view.with_columns(is_notable=is_notable).with_columns(is_many=is_many)
+        marks = Contacts.of(view.contacts.frame().with_columns(is_notable=notable).with_columns(is_many=is_many))
         key: list[str | pl.Expr] = [
             f"{self.end}_ip",
             pl.lit(self.table),
@@ -45,12 +51,11 @@ class _NewPorts(Departure):
             pl.when(~pl.col("is_many")).then("dst_port"),
         ]
         found = []
-        for where in (pl.col("is_notable"), ~pl.col("is_notable")):
-            for by, count in [(By.SUBJECT_ALONE, pl.col("is_many")), (By.PORT, ~pl.col("is_many"))]:
+        for where in (marks.is_notable, ~marks.is_notable):
+            for by, count in [(By.SUBJECT_ALONE, marks.is_many), (By.PORT, ~marks.is_many)]:
                 new = Episodes.of(view, by, where & count)
-                found.append(
-                    signals_of(new.with_facts(is_notable=new.first("is_notable"), is_many=new.first("is_many")), key)
-                )
+                facts = {name: marks[name][new.first_rows] for name in ("is_notable", "is_many")}
+                found.append(signals_of(new.with_facts(**facts), key))
         return stacked(found)
 
     def merged_facts(self) -> dict[str, pl.Expr]:
@@ -85,7 +90,7 @@ class NewServices(_NewPorts):
     departure, table, end = "new service", "services", "dst"
 
     def survey(self, view: View) -> pl.DataFrame:
-        return view.hosts.named(self._unknown(view, serves_port))
+        return self._unknown(view, serves_port).named()
 
     def judge_targets(self, surveyed: Surveyed, revisit: Revisit) -> pl.DataFrame:
         return self._signals(View.of_named(surveyed.day, surveyed.both, "dst"), is_notable_service)
@@ -101,7 +106,7 @@ class NewDestinations(_NewPorts):
     departure, table, end = "new destination port", "ports", "src"
 
     def judge(self, view: View) -> pl.DataFrame:
-        return self._signals(view.changed(self._unknown(view, uses_port)), is_notable_port & ~pl.col("is_p2p"))
+        return self._signals(self._unknown(view, uses_port), is_notable_port & ~pl.col("is_p2p"))
 
     def conclude(self, activities: pl.DataFrame) -> pl.DataFrame:
         return self._concluded(activities, pl.lit(True))

@@ -33,9 +33,9 @@ class Weighing:
         """Sets `is_new_peer` on the beacons among the signals, which are by rule."""
         if (beacons := signals.get(Beacon.name)) is None or beacons.is_empty():
             return signals
-        theirs = view.contacts.filter(view.is_among(beacons["src_host"]), pl.col("minute") >= self.since_minute)
+        theirs = view.where(view.is_among(beacons["src_host"].to_numpy()) & (view.contacts.minute >= self.since_minute))
         steady = self.baseline.frames["hosts"].filter(pl.col("new_networks") <= _FEW_NEW_NETWORKS)
-        met = first_networks(view.hosts.named(theirs)).join(steady, on="host", how="semi")
+        met = first_networks(theirs.named()).join(steady, on="host", how="semi")
         new = met.join(self.baseline.frames["networks"], on=["host", "network"], how="anti")
         telling = new.filter(pl.len().over("host") <= _FEW_NEW_NETWORKS).select(
             src_ip="host", network="network", is_new_peer=True

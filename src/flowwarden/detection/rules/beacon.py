@@ -5,16 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from flowwarden.context.services import HOUSEKEEPING_UDP_PORTS, USUAL_PORTS
+from flowwarden.context.services import HOUSEKEEPING_UDP_PORTS, IS_USUAL_PORT, USUAL_PORTS, port_table
 from flowwarden.detection.activity import Activity
+from flowwarden.detection.contacts import Contacts
 from flowwarden.detection.detector import Detector
 from flowwarden.detection.episodes import Episodes
 from flowwarden.detection.rule import Surveyed, Technique, raised
+from flowwarden.detection.sessions import MIN_PIECE_S, longest_sessions
 from flowwarden.detection.signals import NO_SIGNALS, signals_of
-from flowwarden.detection.timing import LATEST, at_log_window, has_whole_seconds, regularity, surprise
+from flowwarden.detection.timing import LATEST, Regularity, at_log_window, regularity, sorted_within, surprise
 from flowwarden.detection.view import By, View
+from flowwarden.kernels import Array
 from flowwarden.model import wording
-from flowwarden.model.contact import DAY_US, HOUR_US, failed, was_served
+from flowwarden.model.contact import DAY_US, HOUR_US, failed
 from flowwarden.model.evidence import Evidence, Measurement
 from flowwarden.model.finding import LOW
 from flowwarden.model.flow import TCP, UDP
@@ -23,8 +26,6 @@ CALLING_HOME = Technique("T1071", "Application Layer Protocol")
 _MIN_PERIOD_S, _MIN_SPAN_MINUTES = 5, 5
 # A timer this slow makes too few calls in two days to be sure of. From this many, the days are added up.
 _SLOW_PERIOD_S, _MIN_SLOW_CALLS = 3600, 3
-# Calls are alike if they are within this factor of the median size.
-_SIZE_FACTOR, _ALIKE_SHARE = 1.5, 0.5
 # A check-in is small. A poll that fetches more than this each time is doing work.
 _CHECK_IN_BYTES = 10_000
 _FAILING_SHARE = 0.5
@@ -32,11 +33,10 @@ _FAILING_SHARE = 0.5
 _COMMON_PEER_HOSTS = 3
 # At a log window's period, only a caller with about one connection in each can be on a timer.
 _MAX_CONNECTIONS_A_WINDOW = 1.2
-# Briefer flows are not pieces of one session.
-_MIN_PIECE_S = 600
-_connections, _port, _is_tcp = pl.col("connections"), pl.col("dst_port"), pl.col("protocol") == TCP
-_is_eligible = _is_tcp | ((pl.col("protocol") == UDP) & ~_port.is_in(HOUSEKEEPING_UDP_PORTS))
-_is_odd = ~_port.is_in(USUAL_PORTS)
+# Calls are alike if they are within this factor of the median size.
+_SIZE_FACTOR, _ALIKE_SHARE = 1.5, 0.5
+_IS_HOUSEKEEPING_PORT = port_table(HOUSEKEEPING_UDP_PORTS)
+_connections = pl.col("connections")
 
 
 @dataclass(frozen=True)
@@ -55,76 +55,80 @@ class Beacon(Detector):
     odd_session_hours: float = 1.0
 
     def judge(self, view: View) -> pl.DataFrame:
+        c = view.contacts
         # Outsiders' refused probes and guesses run on timers too, and have findings of their own.
-        crosses = (pl.col("src_local") != pl.col("dst_local")) & (
-            pl.col("src_local") | (was_served & ~pl.col("is_login"))
-        )
+        crosses = c.is_outbound | (c.dst_local & ~c.src_local & c.was_served & ~c.is_login)
         if not len(edges := self._candidates(Episodes.of(view, By.EDGE, crosses))):
             return NO_SIGNALS
-        timing = regularity(edges)
+        timing, (begin_us, end_us) = regularity(edges), longest_sessions(edges)
+        patterns = {
+            "is_timed": self._is_timed(edges, timing),
+            "is_retried": self._is_retried(edges),
+            "is_held": self._is_held(edges, begin_us, end_us),
+        }
         edges = edges.with_facts(
-            **{name: edges.first(name) for name in ("src_local", "dst_port", "protocol")},
-            **{name: edges.total(name) for name in ("connections", "received_bytes")},
-            **_longest_sessions(edges),
-            failures=edges.total(failed),
-            failing_minutes=edges.total(failed > 0),
-            gaps=edges.total(timing.gaps),
-            on_time_gaps=edges.total(timing.on_time_gaps),
+            **patterns,
             period_s=timing.period_s,
-            on_time_s=timing.on_time_s,
             gaps_s=timing.first_gaps_s,
-            is_varied=edges.has_varied_source_ports(),
-            has_whole_seconds=has_whole_seconds(edges),
-            is_p2p=edges.total(~pl.col("is_p2p")) == 0,
+            session_begin_us=begin_us,
+            session_end_us=end_us,
+            is_p2p=edges.total(~edges.view.contacts.is_p2p) == 0,
         )
-        patterns = {"is_timed": self._is_timed(), "is_retried": self._is_retried(), "is_held": self._is_held(view)}
-        edges = edges.with_facts(**patterns).keep(pl.any_horizontal(*patterns))
-        edges = edges.with_facts(is_timed=edges.facts["is_timed"] & _are_alike(edges)).keep(
-            pl.any_horizontal(*patterns)
+        beacons = edges.keep(np.logical_or.reduce([*patterns.values()]))
+        return signals_of(
+            beacons,
+            ["src_ip", "dst_ip", "dst_port", "protocol"],
+            {"gaps": timing.gaps, "on_time_gaps": timing.on_time_gaps},
         )
-        kept = [*patterns, "period_s", "gaps_s", "session_begin_us", "session_end_us", "is_p2p"]
-        edges = edges.without_facts(*(name for name in edges.facts.columns if name not in kept))
-        totals = {"gaps": timing.gaps, "on_time_gaps": timing.on_time_gaps}
-        return signals_of(edges, ["src_ip", "dst_ip", "dst_port", "protocol"], totals)
 
     def _candidates(self, edges: Episodes) -> Episodes:
         """Those with enough calls, or a long one."""
-        view, firsts = edges.view, edges.first_rows
-        span_us = view.array("last_us")[edges.last_rows] - view.array("first_us")[firsts]
+        c, firsts = edges.view.contacts, edges.view.contacts.take(edges.first_rows)
+        span_us = c.last_us[edges.last_rows] - firsts.first_us
         min_calls = np.where(span_us >= _SLOW_PERIOD_S * 10**6, _MIN_SLOW_CALLS, min(self.surprise, self.retries))
-        is_long = view.array("src_local")[firsts] & (edges.highest("held_s").to_numpy() >= _MIN_PIECE_S)
-        edges = edges.keep((edges.total("connections").to_numpy() >= min_calls) | is_long)
-        services = view.contacts[["dst_port", "protocol"]][edges.first_rows]
-        return edges.keep(services.select(_is_eligible).to_series()).narrowed()
+        is_long = firsts.src_local & (edges.highest(c.held_s) >= MIN_PIECE_S)
+        return edges.keep(_is_eligible(firsts) & ((edges.total(c.connections) >= min_calls) | is_long)).narrowed()
 
-    def _is_timed(self) -> pl.Expr:
-        c = pl.col
-        is_slow = (c("period_s") >= _SLOW_PERIOD_S) & (c("on_time_gaps") >= _MIN_SLOW_CALLS - 1)
+    def _is_timed(self, edges: Episodes, timing: Regularity) -> Array:
+        c, period_s = edges.view.contacts, timing.period_s
+        gaps, on_time_gaps = edges.total(timing.gaps), edges.total(timing.on_time_gaps)
+        is_slow = (period_s >= _SLOW_PERIOD_S) & (on_time_gaps >= _MIN_SLOW_CALLS - 1)
+        is_timed = (
+            (period_s >= _MIN_PERIOD_S)
+            & (timing.on_time_s >= 60 * _MIN_SPAN_MINUTES)
+            & (on_time_gaps >= self.on_time_share * gaps)
+            & (is_slow | (surprise(gaps, on_time_gaps) >= self.surprise))
+            & (edges.has_varied_source_ports() | (c.protocol[edges.first_rows] == UDP))
+            & ~(at_log_window(edges, period_s) & (edges.total(c.connections) > _MAX_CONNECTIONS_A_WINDOW * (gaps + 1)))
+        )
+        is_timed[is_timed] = _are_alike(edges.keep(is_timed))
+        return is_timed
+
+    def _is_retried(self, edges: Episodes) -> Array:
+        c, firsts = edges.view.contacts, edges.view.contacts.take(edges.first_rows)
+        keeps_failing = edges.total(c.failed) >= np.maximum(_FAILING_SHARE * edges.total(c.connections), self.retries)
         return (
-            (c("period_s") >= _MIN_PERIOD_S)
-            & (c("on_time_s") >= 60 * _MIN_SPAN_MINUTES)
-            & (c("on_time_gaps") >= self.on_time_share * c("gaps"))
-            & (is_slow | (surprise(c("gaps"), c("on_time_gaps")) >= self.surprise))
-            & (c("is_varied") | ~_is_tcp)
-            & ~(at_log_window & (_connections > _MAX_CONNECTIONS_A_WINDOW * (c("gaps") + 1)))
+            firsts.src_local
+            & (firsts.protocol == TCP)
+            & keeps_failing
+            & (edges.total(c.failed > 0) >= _MIN_SPAN_MINUTES)
         )
 
-    def _is_retried(self) -> pl.Expr:
-        keeps_failing = pl.col("failures") >= (_FAILING_SHARE * _connections).clip(self.retries)
-        return pl.col("src_local") & _is_tcp & keeps_failing & (pl.col("failing_minutes") >= _MIN_SPAN_MINUTES)
+    def _is_held(self, edges: Episodes, begin_us: Array, end_us: Array) -> Array:
+        c, firsts = edges.view.contacts, edges.view.contacts.take(edges.first_rows)
+        connections, began_earlier = edges.total(c.connections), begin_us < edges.view.start_us - DAY_US
+        opened_out_of_view = (connections == 0) & (edges.total(c.received_bytes) > 0) & began_earlier
+        was_open = (connections > edges.total(c.failed)) | opened_out_of_view
+        return firsts.src_local & was_open & (end_us - begin_us >= HOUR_US * self._session_hours(firsts))
 
-    def _is_held(self, view: View) -> pl.Expr:
-        begin_us, end_us = pl.col("session_begin_us"), pl.col("session_end_us")
-        opened_out_of_view = (_connections == 0) & (pl.col("received_bytes") > 0) & (begin_us < view.start_us - DAY_US)
-        was_open = (_connections > pl.col("failures")) | opened_out_of_view
-        return pl.col("src_local") & was_open & (end_us - begin_us >= HOUR_US * self._session_hours())
-
-    def _session_hours(self) -> pl.Expr:
+    def _session_hours(self, services: Contacts) -> Array:
         """Calls and games hold odd UDP ports for hours."""
-        return pl.when(_is_odd & _is_tcp).then(self.odd_session_hours).otherwise(self.session_hours)
+        is_odd = ~IS_USUAL_PORT[services.dst_port] & (services.protocol == TCP)
+        return np.where(is_odd, self.odd_session_hours, self.session_hours)
 
     def survey(self, view: View) -> pl.DataFrame:
-        return view.pairs(view.array("src_local") & ~view.array("dst_local"), _is_eligible)
+        outbound = view.where(view.contacts.is_outbound)
+        return outbound.where(_is_eligible(outbound.contacts)).pairs()
 
     def in_context(self, signals: pl.DataFrame, surveyed: Surveyed) -> pl.DataFrame:
         callers = surveyed.both.filter(pl.col("dst_ip").is_in(signals["dst_ip"].implode())).unique()
@@ -153,17 +157,22 @@ class Beacon(Detector):
         )
         is_suspect = c("src_local") & ~c("is_p2p")
         is_small = ~is_timed | (c("received_bytes") <= _CHECK_IN_BYTES * _connections)
-        is_odd = _is_odd & (is_timed | is_retried | _is_tcp) & is_small & (c("is_failing") | ~c("is_common_peer"))
+        is_odd = (
+            ~c("dst_port").is_in(USUAL_PORTS)
+            & (is_timed | is_retried | (c("protocol") == TCP))
+            & is_small
+            & (c("is_failing") | ~c("is_common_peer"))
+        )
         timer_strength = pl.max_horizontal(
             c("surprise").round(1) / self.surprise, c("on_time_share") / self.on_time_share
         )
         return (
             activities.with_columns(
-                surprise=surprise(c("gaps"), c("on_time_gaps")),
+                surprise=surprise(activities["gaps"].to_numpy(), activities["on_time_gaps"].to_numpy()),
                 on_time_share=(c("on_time_gaps") / c("gaps")).round(3),
                 failures=failed,
                 held_hours=(c("held_s") / 3600).round(1),
-                session_hours=self._session_hours(),
+                session_hours=self._session_hours(Contacts.of(activities)),
                 is_failing=is_suspect & (failed >= (_FAILING_SHARE * _connections).clip(2)),
             )
             .with_columns(is_timed=((c("surprise") >= self.surprise) & is_steady).fill_null(False))
@@ -220,40 +229,16 @@ def _signs(beacon: Activity) -> list[str]:
     return [sign for sign, is_shown in signs.items() if is_shown]
 
 
-def _are_alike(edges: Episodes) -> pl.Series:
-    sizes = edges.frame(
-        size=pl.when(_connections > 0).then((pl.col("sent_bytes") + pl.col("received_bytes")) / _connections)
-    )
-    size = pl.col("size")
-    share = size.is_between(size.median() / _SIZE_FACTOR, size.median() * _SIZE_FACTOR).mean()
-    return (
-        sizes.group_by("episode", maintain_order=True).agg(share.alias("share"))["share"].fill_null(0) >= _ALIKE_SHARE
-    )
+def _is_eligible(c: Contacts) -> Array:
+    return (c.protocol == TCP) | ((c.protocol == UDP) & ~_IS_HOUSEKEEPING_PORT[c.dst_port])
 
 
-def _longest_sessions(edges: Episodes) -> dict[str, pl.Series]:
-    """When each began and ended, or zeros. Logs may give a session in pieces, which overlap and share their source port."""
-    begin_us, end_us, session = pl.col("session_begin_us"), pl.col("session_end_us"), ["episode", "first_src_port"]
-    pieces = edges.frame("first_src_port", "held_s", "src_local", session_end_us=pl.col("end_us")).filter(
-        "src_local", pl.col("held_s") >= _MIN_PIECE_S
-    )
-    if pieces.is_empty():
-        return dict.fromkeys(["session_begin_us", "session_end_us"], pl.zeros(len(edges), pl.Int64, eager=True))
-    longest = (
-        pieces.lazy()
-        .with_columns(session_begin_us=end_us - pl.col("held_s").cast(pl.Int64) * 10**6)
-        .sort(*session, begin_us)
-        .with_columns(number=(begin_us > end_us.cum_max().shift().over(session)).fill_null(True).cum_sum())
-        .group_by("episode", "number")
-        .agg(begin_us.min(), end_us.max())
-        .sort(end_us - begin_us, end_us)
-        .unique("episode", keep="last")
-    )
-    every = pl.LazyFrame({"episode": np.arange(len(edges), dtype=np.uint32)})
-    return (
-        every.join(longest, on="episode", how="left", maintain_order="left")
-        .select(begin_us, end_us)
-        .fill_null(0)
-        .collect(engine="in-memory")
-        .to_dict()
-    )
+def _are_alike(edges: Episodes) -> Array:
+    """Each edge must have connections."""
+    c = edges.view.contacts
+    calls, counts = c.take(edges.rows[c.connections[edges.rows] > 0]), edges.total(c.connections > 0)
+    bounds = np.append(0, np.cumsum(counts))
+    sizes = sorted_within(((calls.sent_bytes + calls.received_bytes) // calls.connections).clip(0, 2**32 - 1), bounds)
+    medians = np.repeat((sizes[bounds[:-1] + (counts - 1) // 2] + sizes[bounds[:-1] + counts // 2]) / 2, counts)
+    alike = np.append(0, np.cumsum((sizes >= medians / _SIZE_FACTOR) & (sizes <= medians * _SIZE_FACTOR)))
+    return np.diff(alike[bounds]) >= _ALIKE_SHARE * counts

@@ -4,12 +4,13 @@ A finding needs only sessions that could be guesses. A block needs grounds: refu
 ordinary client reaches, from a source that had not logged in before.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from flowwarden.context.services import ports_of, service_name
+from flowwarden.context.services import port_table, ports_of, service_name
 from flowwarden.detection.activity import Activity
 from flowwarden.detection.attempts import (
     as_lone_sessions,
@@ -20,7 +21,7 @@ from flowwarden.detection.attempts import (
 )
 from flowwarden.detection.detector import Detector
 from flowwarden.detection.episodes import Episodes
-from flowwarden.detection.grounds import by_episode, grounds_in, latest_grounds
+from flowwarden.detection.grounds import Met, by_episode, grounds_in, latest_grounds
 from flowwarden.detection.rule import Technique, raised
 from flowwarden.detection.signals import NO_SIGNALS, signals_of
 from flowwarden.detection.view import By, View
@@ -36,17 +37,9 @@ _TECHNIQUE = Technique("T1110.001", "Brute Force: Password Guessing")
 _ALIKE_FACTOR = 1.1
 # What a server with an RSA host key sends in a refusal, at most, headers included.
 _RSA_REFUSAL_IP_BYTES = 3400
-
-_port, _inside, _is_login = pl.col("dst_port"), pl.col("src_local"), pl.col("is_login")
-_refusals, _short, _logins = pl.col("login_refusals"), pl.col("short"), pl.col("logins")
-_is_ssh = pl.col("is_ssh") | pl.any_horizontal(_port == port for port in ports_of("SSH"))
-# Sessions this small are refusals unless they were very quick, which a log of aggregation windows does not show.
-_lacks_only_times = (pl.col("resolution_s") > 0) & (pl.col("largest_reply_bytes") <= _RSA_REFUSAL_IP_BYTES)
-_attempts = _refusals + _short
-# A session that ends with the key exchange is what ssh-keyscan makes. Only many with one host are suspect.
-_attempts_on_one_host = _attempts + as_visits(pl.col("key_exchanges"))
-# Where the source gives no sizes, any session may be a guess.
-_suspects = _attempts + pl.col("key_exchanges") + pl.col("no_payload") + pl.col("banner_only") + pl.col("unknown")
+_IS_SSH_PORT = port_table(ports_of("SSH"))
+_IS_FOR_PEOPLE = port_table(ports_of("SSH", "RDP", "VNC", "Telnet"))
+_NEVER = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
@@ -72,118 +65,104 @@ class BruteForce(Detector):
     blocking_account_sessions: Limits = Limits(minute=1000)
 
     def judge(self, view: View) -> pl.DataFrame:
-        if not (chosen := view.array("is_login") | (view.array("takes_accounts") & ~view.array("src_local"))).any():
+        c = view.contacts
+        if not len(sessions := view.where(c.is_login | (c.takes_accounts & ~c.src_local))):
             return NO_SIGNALS
-        sessions = with_logged_outcomes(view.contacts.filter(chosen))
-        view = view.changed(with_transfers(sessions, view.contacts).with_columns(suspects=_suspects))
-        if not len(guessing := self._guessing(view)) or not len(
-            guessing := self._mostly_guesses(self._with_logins(guessing))
-        ):
-            return NO_SIGNALS
-        is_scheduled = scheduled_rows(view, guessing.mask())
-        totals: dict[str, pl.Expr | Array] = {
-            "suspects": pl.col("suspects"),
-            "refusals": _refusals,
-            "undecided_ssh": pl.when(_is_ssh & ~_lacks_only_times).then(_short).otherwise(0),
-            "scheduled": np.where(is_scheduled, view.array("suspects"), 0),
-        }
-        return signals_of(
-            guessing.with_facts(grounds=self._grounds(guessing, is_scheduled)), ["src_ip", "dst_port"], totals
+        c = (sessions := with_transfers(with_logged_outcomes(sessions), view)).contacts
+        sessions = sessions.with_columns(
+            is_ssh=c.is_ssh | _IS_SSH_PORT.take(c.dst_port),
+            # Where the source gives no sizes, any session may be a guess.
+            suspects=c.login_refusals + c.short + c.key_exchanges + c.no_payload + c.banner_only + c.unknown,
         )
+        if not len(guessing := self._guessing(sessions)):
+            return NO_SIGNALS
+        guessing, c = self._with_logins(guessing), sessions.contacts
+        is_scheduled = scheduled_rows(sessions, guessing.mask())
+        # Sessions this small are refusals unless they were very quick, which a log of aggregation windows does not show.
+        lacks_only_times = (c.resolution_s > 0) & (c.largest_reply_bytes <= _RSA_REFUSAL_IP_BYTES)
+        totals = {
+            "suspects": c.suspects,
+            "refusals": c.login_refusals,
+            "undecided_ssh": np.where(c.is_ssh & ~lacks_only_times, c.short, 0),
+            "scheduled": np.where(is_scheduled, c.suspects, 0),
+        }
+        grounds = by_episode(list(self._grounds(guessing, is_scheduled)), len(guessing))
+        return signals_of(guessing.with_facts(grounds=grounds), ["src_ip", "dst_port"], totals)
 
     def _guessing(self, view: View) -> Episodes:
         """Of the sources that reach a bar."""
-        counts, outside = pl.col("suspects") + _logins > 0, _is_login & ~_inside
-        bars = [
-            (self.sessions, outside),
-            (self.local_sessions, _inside),
-            (self.account_sessions, pl.col("takes_accounts")),
-        ]
-        found = [over_limits(view, By.PORT, _attempts, limits, where & counts) for limits, where in bars]
-        is_left = view.array(counts) & ~np.logical_or.reduce([episodes.mask() for episodes in found])
+        c = view.contacts
+        attempts, outside, counts = c.login_refusals + c.short, c.is_login & ~c.src_local, c.suspects + c.logins > 0
+        bars = [(self.sessions, outside), (self.local_sessions, c.src_local), (self.account_sessions, c.takes_accounts)]
+        found = [over_limits(view, By.PORT, attempts, limits, where & counts) for limits, where in bars]
+        for episodes in found:
+            counts[episodes.rows] = False
+        # A session that ends with the key exchange is what ssh-keyscan makes. Only many with one host are suspect.
+        on_one_host = attempts + as_visits(c, c.key_exchanges)
         host_bars = [
-            (_attempts_on_one_host, self.sessions, outside),
-            (_attempts_on_one_host, self.local_sessions, _inside),
-            (pl.col("suspects"), self.empty_sessions, _is_login),
+            (on_one_host, self.sessions, outside),
+            (on_one_host, self.local_sessions, c.src_local),
+            (c.suspects, self.empty_sessions, c.is_login),
         ]
-        if view.contacts["unknown"].max():
-            is_platform = PLATFORM.holds(pl.lit(view.addresses("src")))
-            host_bars.append((pl.col("unknown"), self.unsized_sessions, outside & ~is_platform))
-        found += [
-            over_limits(view, By.SERVICE, count, limits, is_left & view.array(where))
-            for count, limits, where in host_bars
-        ]
+        if c.unknown.any():
+            host_bars.append((c.unknown, self.unsized_sessions, outside & ~view.hosts.among(PLATFORM).take(c.src_host)))
+        found += [over_limits(view, By.SERVICE, count, limits, where & counts) for count, limits, where in host_bars]
         return Episodes.joined(found, By.PORT)
 
     def _with_logins(self, guessing: Episodes) -> Episodes:
-        """A source that logged in before its guessing was under way `is_known`. One that does so later has `entered`."""
-        view, rows = guessing.view, guessing.rows
-        so_far = np.cumsum(view.array("suspects")[rows], dtype=np.int64)
-        before = np.append(0, so_far)[guessing.bounds[:-1]]
-        place = np.searchsorted(so_far, before + self.sessions.lowest)
-        under_way_minute = pl.Series(view.array("minute")[rows[place.clip(max=len(rows) - 1)]]).set(
-            pl.Series(place >= guessing.bounds[1:]), None
-        )
-        first_logins = view.contacts.lazy().filter(_logins > 0).group_by("src_host", "dst_port").agg(pl.min("minute"))
-        services = view.contacts.select("src_host", "dst_port")[guessing.first_rows]
-        first_login_minute = services.join(
-            first_logins.collect(engine="in-memory"), on=services.columns, how="left", maintain_order="left"
-        )["minute"]
-        is_known = (first_login_minute < under_way_minute).fill_null(False)
-        # Elsewhere than in SSH, a session that is merely not short may still be a refusal.
-        got_in = pl.when(_is_ssh).then(_logins).otherwise("working") > 0
-        last_login_minute = guessing.highest(pl.when(got_in).then("minute").otherwise(0))
-        entered = (last_login_minute >= under_way_minute).fill_null(False) & ~is_known
-        return guessing.with_facts(
-            is_known=is_known, entered=entered, first_login_minute=first_login_minute.fill_null(0)
-        )
+        """A source that logged in before its guessing was under way `is_known`. One that does so later has `entered`.
 
-    def _mostly_guesses(self, guessing: Episodes) -> Episodes:
-        """However much a guesser does once it is in, its guesses came first. Many refusals among logins are kept too."""
-        view, suspects = guessing.view, guessing.total("suspects")
-        is_before_login = view.array("minute") < guessing.spread(guessing.facts["first_login_minute"])
-        failed_first = guessing.total(np.where(is_before_login, view.array(_refusals + pl.col("key_exchanges")), 0))
-        are_guesses = (suspects >= self.short_share * (suspects + guessing.total("logins"))) | (
+        One whose sessions were mostly logins is left out, unless its guesses came first or many were refused.
+        """
+        c, bounds = guessing.view.contacts, guessing.bounds
+        so_far = np.append(0, np.cumsum(c.suspects[guessing.rows], dtype=np.int64))
+        places = np.searchsorted(so_far, so_far[bounds[:-1]] + self.sessions.lowest) - 1
+        minutes = c.minute[guessing.rows[places.clip(max=len(guessing.rows) - 1)]].astype(np.int64)
+        under_way_minute, first_login_minute = np.where(places < bounds[1:], minutes, _NEVER), _first_logins(guessing)
+        is_known = (first_login_minute < under_way_minute) & (under_way_minute != _NEVER)
+        # Elsewhere than in SSH, a session that is merely not short may still be a refusal.
+        last_login_minute = guessing.highest(np.where(np.where(c.is_ssh, c.logins, c.working) > 0, c.minute, 0))
+        is_before_login = c.minute < guessing.spread(np.where(first_login_minute == _NEVER, 0, first_login_minute))
+        failed_first = guessing.total(np.where(is_before_login, c.login_refusals + c.key_exchanges, 0))
+        suspects = guessing.total(c.suspects)
+        are_guesses = (suspects >= self.short_share * (suspects + guessing.total(c.logins))) | (
             failed_first >= self.sessions.lowest
         )
-        is_kept = are_guesses | (guessing.total("login_refusals") >= self.blocking_refusals.lowest)
-        guessing = guessing.with_facts(is_mostly_logins=~are_guesses).without_facts("first_login_minute")
-        return guessing.keep(is_kept & guessing.has_varied_source_ports())
+        is_kept = are_guesses | (guessing.total(c.login_refusals) >= self.blocking_refusals.lowest)
+        entered = (last_login_minute >= under_way_minute) & ~is_known
+        weighed = guessing.with_facts(is_known=is_known, entered=entered, is_mostly_logins=~are_guesses)
+        return weighed.keep(is_kept & guessing.has_varied_source_ports())
 
-    def _grounds(self, guessing: Episodes, is_scheduled: Array) -> pl.Series:
+    def _grounds(self, guessing: Episodes, is_scheduled: Array) -> Iterator[Met]:
         """One real session must not let forged ones make up the rest, so none counts without its handshake."""
-        services = Episodes.of(guessing.view, By.SERVICE, guessing.mask())
-        key_exchanges = as_lone_sessions(pl.col("key_exchanges"))
-        view = guessing.view.with_columns(
-            is_client=pl.Series(guessing.spread(guessing.facts["is_known"] | guessing.facts["is_mostly_logins"])),
-            is_repeated=pl.Series(services.spread(services.total(key_exchanges) >= self.blocking_refusals.lowest)),
-            is_scheduled=pl.Series(is_scheduled),
-        )
-        is_client = pl.col("is_client")
-        inferred = as_visits(_refusals) + pl.when("is_repeated").then(key_exchanges).otherwise(0)
+        c, services = guessing.view.contacts, Episodes.of(guessing.view, By.SERVICE, guessing.mask())
+        is_client = guessing.spread(guessing.facts["is_known"] | guessing.facts["is_mostly_logins"])
+        key_exchanges = as_lone_sessions(c, c.key_exchanges)
+        is_repeated = services.spread(services.total(key_exchanges) >= self.blocking_refusals.lowest)
+        inferred = as_visits(c, c.login_refusals) + np.where(is_repeated, key_exchanges, 0)
         # A job may be taken for a guesser by its sizes, but not by a logged outcome.
-        refused = pl.when("is_scheduled").then("logged_refusals").otherwise(inferred)
-        bars = [(~is_client, refused, self.blocking_refusals, "refused logins")]
-        lowest_volume = min(self.blocking_sessions.lowest, self.blocking_account_sessions.lowest)
-        if len(busiest := _busiest_targets(services, lowest_volume)):
-            is_busiest = pl.lit(pl.Series(busiest.mask()))
-            is_for_people = pl.col("is_ssh") | _port.is_in(ports_of("SSH", "RDP", "VNC", "Telnet"))
-            any_attempt = pl.when(is_client).then(_refusals).otherwise(pl.col("suspects") - pl.col("no_payload"))
-            are_alike = pl.col("largest_reply_bytes") * pl.col("flows") <= _ALIKE_FACTOR * pl.col("received_bytes")
+        bars = [
+            (~is_client, np.where(is_scheduled, c.logged_refusals, inferred), self.blocking_refusals, "refused logins")
+        ]
+        if len(
+            busiest := _busiest_targets(
+                services, min(self.blocking_sessions.lowest, self.blocking_account_sessions.lowest)
+            )
+        ):
+            is_busiest, is_for_people = busiest.mask(), c.is_ssh | _IS_FOR_PEOPLE.take(c.dst_port)
+            any_attempt = np.where(is_client, c.login_refusals, c.suspects - c.no_payload)
+            are_alike = c.largest_reply_bytes * c.flows <= _ALIKE_FACTOR * c.received_bytes
             bars += [
                 (is_busiest & is_for_people, any_attempt, self.blocking_sessions, "short sessions"),
                 (
                     is_busiest & ~is_for_people & ~is_client & are_alike,
-                    _short,
+                    c.short,
                     self.blocking_account_sessions,
                     "short sessions",
                 ),
             ]
-        found = []
         for where, count, limits, what in bars:
-            sessions = view.array(pl.when(where).then(pl.min_horizontal(count, "handshakes")).otherwise(0))
-            found += grounds_in(guessing, sessions, limits, what)
-        return by_episode(found, len(guessing))
+            yield from grounds_in(guessing, np.where(where, np.minimum(count, c.handshakes), 0), limits, what)
 
     def merged_facts(self) -> dict[str, pl.Expr]:
         return {
@@ -198,7 +177,7 @@ class BruteForce(Detector):
         is_sure = pl.col("doubt").is_null()
         entered = pl.col("entered") & is_sure & ~pl.col("is_known") & ~pl.col("is_mostly_logins")
         return activities.with_columns(doubt=_doubt()).with_columns(
-            level=pl.when(is_sure).then(raised(MEDIUM, _inside, entered)).otherwise(LOW),
+            level=pl.when(is_sure).then(raised(MEDIUM, pl.col("src_local"), entered)).otherwise(LOW),
             possible_login=entered,
             technique=_TECHNIQUE.expression(),
         )
@@ -223,15 +202,30 @@ class BruteForce(Detector):
         }
 
 
+def _source_and_port(view: View, rows: Array) -> Array:
+    """As one number."""
+    return view.contacts.src_host[rows].astype(np.int64) << 16 | view.contacts.dst_port[rows]
+
+
+def _first_logins(guessing: Episodes) -> Array:
+    """The minute of each source's first login on the port, in the whole view."""
+    view = guessing.view
+    logins, wanted = np.flatnonzero(view.contacts.logins), _source_and_port(view, guessing.first_rows)
+    keys, firsts = np.unique(_source_and_port(view, logins), return_index=True)
+    minutes = np.append(view.contacts.minute[logins[firsts]].astype(np.int64), _NEVER)
+    return np.where(np.isin(wanted, keys), minutes[np.searchsorted(keys, wanted)], _NEVER)
+
+
 def _busiest_targets(services: Episodes, min_sessions: int) -> Episodes:
     """Of each source and port, the target with the most suspect sessions."""
-    services = services.with_facts(load=services.total("suspects")).keep(pl.col("load") >= min_sessions)
-    ends = services.view.hosts.named(
-        services.view.contacts.select("src_host", "dst_host", "dst_port")[services.first_rows]
-    )
-    ranked = ends.with_columns(services.facts["load"]).with_row_index().sort("load", "dst_ip", "dst_scope")
-    busiest = ranked.unique(["src_ip", "src_scope", "dst_port"], keep="last")["index"]
-    return services.keep(np.isin(np.arange(len(services)), busiest))
+    view = services.view
+    loads = services.total(view.contacts.suspects)
+    services, loads = services.keep(loads >= min_sessions), loads[loads >= min_sessions]
+    # The hash of the address settles a tie the same way in every run.
+    targets = view.hosts.table["hash"][view.contacts.dst_host[services.first_rows]]
+    ranked = np.lexsort([targets, -loads])
+    _, busiest = np.unique(_source_and_port(view, services.first_rows[ranked]), return_index=True)
+    return services.keep(np.isin(np.arange(len(services)), ranked[busiest]))
 
 
 def _doubt() -> pl.Expr:

@@ -7,7 +7,7 @@ import polars as pl
 
 from flowwarden.context.services import service_name
 from flowwarden.detection.activity import Activity
-from flowwarden.detection.attempts import OUTCOME_COLUMNS, with_logged_outcomes
+from flowwarden.detection.attempts import with_logged_outcomes
 from flowwarden.detection.detector import Detector
 from flowwarden.detection.rule import NOTHING, Revisit, Surveyed, Technique
 from flowwarden.detection.signals import NO_SIGNALS, signals_of
@@ -20,7 +20,6 @@ from flowwarden.model.wording import counted
 
 _TECHNIQUE = Technique("T1110.003", "Brute Force: Password Spraying")
 _NAMED_SOURCES = 10_000
-_guesses = pl.col("login_refusals") + pl.col("key_exchanges") + pl.col("short")
 
 
 @dataclass(frozen=True)
@@ -34,29 +33,23 @@ class DistributedGuessing(Detector):
 
     def survey(self, view: View) -> pl.DataFrame:
         """The guesses of the quiet sources. Of the others only the name, since they may be quiet on another day."""
-        if not (chosen := view.array("is_login") & ~view.array("src_local")).any():
+        if not len(view := view.where(view.contacts.is_login & ~view.contacts.src_local)):
             return NOTHING
-        rows = with_logged_outcomes(view.contacts[["src_host", *OUTCOME_COLUMNS]].filter(chosen))
-        totals = rows.group_by("src_host").agg(
-            is_quiet=(_guesses.sum() <= self.most_sessions_a_source) & (pl.sum("logins") == 0)
+        c = (view := with_logged_outcomes(view)).contacts
+        guesses = c.login_refusals + c.key_exchanges + c.short
+        is_loud = (np.bincount(c.src_host, guesses) > self.most_sessions_a_source) | (
+            np.bincount(c.src_host, c.logins) > 0
         )
-        quiet = with_logged_outcomes(
-            view.contacts[np.flatnonzero(chosen & view.is_among(totals.filter("is_quiet")["src_host"]))]
-        )
-        named = [
-            view.hosts.named(frame)
-            for frame in (quiet.filter(_guesses > 0).with_columns(is_quiet=True), totals.filter(~pl.col("is_quiet")))
-        ]
-        return pl.concat(named, how="diagonal")
+        quiet = view.with_columns(guesses=guesses).where((guesses > 0) & ~is_loud.take(c.src_host)).named()
+        return pl.concat([quiet, view.hosts.named(pl.DataFrame({"src_host": np.flatnonzero(is_loud)}))], how="diagonal")
 
     def judge_targets(self, surveyed: Surveyed, revisit: Revisit) -> pl.DataFrame:
-        rows = surveyed.both.filter(
-            (pl.all("is_quiet") & (_guesses.sum() <= self.most_sessions_a_source)).over("src_ip", "src_scope")
-        )
-        if len(rows) < self.sources.lowest:
+        if (rows := surveyed.both)["guesses"].count() < self.sources.lowest:
             return NO_SIGNALS
-        attacks = over_limits(View.of_named(surveyed.day, rows, "dst"), By.PORT, Distinct(By.PEER), self.sources)
-        return signals_of(attacks, ["dst_ip", "dst_port"], {"guesses": _guesses})
+        is_quiet = ~pl.col("guesses").has_nulls() & (pl.sum("guesses") <= self.most_sessions_a_source)
+        view = View.of_named(surveyed.day, rows.filter(is_quiet.over("src_ip", "src_scope")), "dst")
+        attacks = over_limits(view, By.PORT, Distinct(By.PEER), self.sources)
+        return signals_of(attacks, ["dst_ip", "dst_port"], {"guesses": view.contacts.guesses})
 
     def merged_facts(self) -> dict[str, pl.Expr]:
         return {"guesses": pl.sum("guesses")}

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
 
-from flowwarden.context.services import USUAL_PORTS
+from flowwarden.context.services import IS_USUAL_PORT, USUAL_PORTS
 from flowwarden.detection.activity import Activity
 from flowwarden.detection.detector import Detector
 from flowwarden.detection.episodes import Episodes
@@ -14,7 +13,6 @@ from flowwarden.detection.signals import NO_SIGNALS, signals_of
 from flowwarden.detection.view import By, View
 from flowwarden.detection.windows import Limits, over_limits
 from flowwarden.model import wording
-from flowwarden.model.contact import failed
 from flowwarden.model.evidence import Evidence
 from flowwarden.model.finding import LOW
 from flowwarden.model.flow import TCP
@@ -37,19 +35,16 @@ class Exfiltration(Detector):
     ratio: float = 5.0
 
     def judge(self, view: View) -> pl.DataFrame:
-        # What nobody receives is a flood, not a leak. TCP goes on only if it is received, even where no reply was logged.
-        got_through = (pl.col("flows") > failed) | (pl.col("flows") == 0)
-        is_taken = got_through & ((pl.col("received_bytes") > 0) | (pl.col("protocol") == TCP))
-        outbound = np.flatnonzero(view.array("src_local") & ~view.array("dst_local"))
-        if view.array("sent_bytes")[outbound].sum(dtype=float) < min(
-            self.sent_bytes.lowest, self.odd_port_sent_bytes.lowest
-        ):
+        c = (view := view.where(view.contacts.is_outbound)).contacts
+        if c.sent_bytes.sum(dtype=float) < min(self.sent_bytes.lowest, self.odd_port_sent_bytes.lowest):
             return NO_SIGNALS
-        view = view.changed(view.contacts[outbound].filter(is_taken))
-        cases = [(self.sent_bytes, _is_usual), (self.odd_port_sent_bytes, ~_is_usual)]
-        uploads = Episodes.joined([over_limits(view, By.SERVICE, "sent_bytes", *case) for case in cases], By.SERVICE)
-        uploads = uploads.keep(uploads.total("sent_bytes") >= self.ratio * uploads.total("received_bytes"))
-        uploads = uploads.with_facts(is_p2p=uploads.total(~pl.col("is_p2p")) == 0)
+        # What nobody receives is a flood, not a leak. TCP goes on only if it is received, even where no reply was logged.
+        is_taken = ((c.flows > c.failed) | (c.flows == 0)) & ((c.received_bytes > 0) | (c.protocol == TCP))
+        is_usual = IS_USUAL_PORT.take(c.dst_port)
+        cases = [(self.sent_bytes, is_taken & is_usual), (self.odd_port_sent_bytes, is_taken & ~is_usual)]
+        uploads = Episodes.joined([over_limits(view, By.SERVICE, c.sent_bytes, *case) for case in cases], By.SERVICE)
+        uploads = uploads.keep(uploads.total(c.sent_bytes) >= self.ratio * uploads.total(c.received_bytes))
+        uploads = uploads.with_facts(is_p2p=uploads.total(~c.is_p2p) == 0)
         return signals_of(uploads, ["src_ip", "dst_ip", "dst_port"])
 
     def merged_facts(self) -> dict[str, pl.Expr]:

@@ -1,12 +1,13 @@
 """Far more attempts or packets than a service could want, from one source or from many."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
 from flowwarden.detection.activity import Activity
+from flowwarden.detection.contacts import Contacts
 from flowwarden.detection.detector import Detector
 from flowwarden.detection.episodes import Episodes
 from flowwarden.detection.rule import NOTHING, Revisit, Surveyed, Technique, raised
@@ -29,9 +30,9 @@ _INTERNAL_STREAM_FACTOR = 20
 _SEVERE_FACTOR = 10
 # Each target's load in a minute is added up in one of this many cells. Where two share a cell, we look more closely in vain.
 _CELLS = 2**18
+# A load of 1 reaches a limit. The margin is for rounding.
+_FULL_LOAD = 0.999
 _PEAKS = ["max_failed", "max_connections", "max_packets"]
-_unanswered_packets = pl.col("one_way_packets") + pl.col("stray_packets")
-_is_load = failed_or_empty + _unanswered_packets > 0
 
 
 @dataclass(frozen=True)
@@ -53,29 +54,31 @@ class Flood(Detector):
 
     def _from_one_source(self, view: View) -> View:
         """The contacts of the minutes in which one source flooded one target."""
-        load = view.array(pl.col("connections") + pl.col("one_way_packets"))
+        c = view.contacts
+        load = np.maximum(c.one_way_packets, np.where(c.src_local, c.failed_or_empty, c.connections))
         lowest = min(self.futile_connections, self.connections, self.packets)
-        if load.sum() < lowest:
-            return view.changed(view.contacts.clear())
-        sources = view.array("src_host")
+        is_busy = (np.bincount(c.src_host, load) >= lowest).take(c.src_host)
         # A minute's load may lie in two contacts, of which one then has half.
-        pairs = over_limits(
-            view, By.PEER, load, Limits(minute=max(lowest // 2, 1)), (np.bincount(sources, load) >= lowest)[sources]
-        )
-        busy = view.contacts[np.sort(pairs.rows)].with_columns(reflectors=0)
-        return view.changed(self._flooding(busy, ["src_host", "dst_host"]) if len(busy) else busy)
+        pairs = over_limits(view, By.PEER, load, Limits(minute=max(lowest // 2, 1)), is_busy)
+        # A scan is as fast, but spreads over ports.
+        pairs = pairs.keep(pairs.highest(load) >= _MIN_HITS_A_PORT / 2)
+        if not len(busy := view.take(np.sort(pairs.rows))):
+            return busy
+        flooding = self._flooding(busy.contacts.frame().with_columns(reflectors=0), ["src_host", "dst_host"])
+        return replace(view, contacts=Contacts.of(flooding))
 
     def survey(self, view: View) -> pl.DataFrame:
-        load = view.array(failed_or_empty / self.futile_connections + _unanswered_packets / self.packets)
+        c = view.contacts
+        load = c.failed_or_empty / self.futile_connections + (c.one_way_packets + c.stray_packets) / self.packets
         loads = np.bincount(_cells(view), load)
         return pl.DataFrame({"cell": (filled := np.flatnonzero(loads > 0)), "load": loads[filled]})
 
     def judge_targets(self, surveyed: Surveyed, revisit: Revisit) -> pl.DataFrame:
-        if surveyed.today["load"].sum() < 1 / 2:
-            return NO_SIGNALS
         loads = np.bincount(surveyed.today["cell"].to_numpy(), surveyed.today["load"].to_numpy(), _CELLS)
-        # A flood may reach over into the minute before or after. The margin is for rounding.
-        is_pressed = loads + np.maximum(np.roll(loads, 1), np.roll(loads, -1)) >= 0.999
+        if 2 * loads.max() < _FULL_LOAD:
+            return NO_SIGNALS
+        # A flood may reach over into the minute before or after.
+        is_pressed = loads + np.maximum(np.roll(loads, 1), np.roll(loads, -1)) >= _FULL_LOAD
         if not is_pressed.any() or (rows := revisit(partial(self._shortlist, is_pressed))).is_empty():
             return NO_SIGNALS
         # Ordinary clients of a flooded host are no part of the flood.
@@ -86,17 +89,18 @@ class Flood(Detector):
         """A million sources would not fit in one place, so they are added up here, where each is whole."""
         if not len(view := view.where(is_pressed[_cells(view)])):
             return NOTHING
-        pair_minute = ["src_host", "dst_host", "minute"]
-        rows = view.contacts.join(
-            self._from_one_source(view).contacts, on=pair_minute, how="anti", maintain_order="left"
-        )
-        view = view.changed(rows.with_columns(is_load=_is_load))
-        is_new_source, is_reflector = np.zeros((2, len(view)), np.uint32)
-        is_new_source[Episodes.of(view, By.PEER, "is_load", self.quiet_minutes).first_rows] = 1
-        is_reflector[Episodes.of(view, By.PEER, pl.col("stray_packets") > 0, quiet_minutes=0).first_rows] = 1
-        return _added_up(
-            view.hosts.named(view.contacts).with_columns(new_sources=is_new_source, reflectors=is_reflector)
-        )
+        if len(alone := self._from_one_source(view)):
+            pair_minute = ["src_host", "dst_host", "minute"]
+            rows = view.contacts.frame(*pair_minute).with_row_index()
+            view = view.take(
+                np.sort(rows.join(alone.contacts.frame(*pair_minute), on=pair_minute, how="anti")["index"])
+            )
+        c = view.contacts
+        is_load = c.failed_or_empty + c.one_way_packets + c.stray_packets > 0
+        new_sources, reflectors = np.zeros((2, len(view)), np.uint32)
+        new_sources[Episodes.of(view, By.PEER, is_load, self.quiet_minutes).first_rows] = 1
+        reflectors[Episodes.of(view, By.PEER, c.stray_packets > 0, quiet_minutes=0).first_rows] = 1
+        return _added_up(view.with_columns(is_load=is_load, new_sources=new_sources, reflectors=reflectors).named())
 
     def _flooding(self, rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         c = pl.col
@@ -142,10 +146,10 @@ class Flood(Detector):
     def _signals(self, view: View, by: By, key: list[str]) -> pl.DataFrame:
         if not len(floods := Episodes.of(view, by, quiet_minutes=self.quiet_minutes)):
             return NO_SIGNALS
-        floods = floods.with_facts(**{name: floods.highest(name) for name in _PEAKS})
+        floods = floods.with_facts(**{name: floods.highest(view.contacts[name]) for name in _PEAKS})
         totals = {
-            "inside_flows": pl.when("src_local").then("flows").otherwise(0),
-            "new_sources": np.zeros(len(view), np.uint32) if by == By.PEER else "new_sources",
+            "inside_flows": np.where(view.contacts.src_local, view.contacts.flows, 0),
+            "new_sources": np.zeros(len(view), np.uint32) if by == By.PEER else view.contacts.new_sources,
         }
         return signals_of(floods, key, totals)
 
@@ -153,7 +157,7 @@ class Flood(Detector):
         return {
             **{name: pl.max(name) for name in _PEAKS},
             "src_local": 2 * pl.sum("inside_flows") > pl.sum("flows"),
-            "source_count": pl.sum("new_sources").clip(1).cast(pl.UInt32),
+            "source_count": pl.sum("new_sources").clip(1),
         }
 
     def conclude(self, activities: pl.DataFrame) -> pl.DataFrame:
@@ -181,8 +185,8 @@ class Flood(Detector):
 
 def _cells(view: View) -> Array:
     """A target's successive minutes have successive cells."""
-    targets = view.hosts.listed["hash"].to_numpy().take(view.array("dst_host"))
-    return ((targets + view.array("minute")) % _CELLS).view(np.int64)
+    targets = view.hosts.listed["hash"].to_numpy().take(view.contacts.dst_host)
+    return ((targets + view.contacts.minute) % _CELLS).view(np.int64)
 
 
 def _in_windows(rows: pl.DataFrame) -> pl.LazyFrame:

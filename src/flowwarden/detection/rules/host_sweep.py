@@ -10,7 +10,7 @@ from flowwarden.detection.answers import with_answers
 from flowwarden.detection.detector import Detector
 from flowwarden.detection.episodes import Episodes
 from flowwarden.detection.rule import Technique, raised
-from flowwarden.detection.signals import signals_of, stacked
+from flowwarden.detection.signals import NO_SIGNALS, signals_of, stacked
 from flowwarden.detection.view import By, View
 from flowwarden.detection.windows import Distinct, Limits, over_limits
 from flowwarden.model.contact import DAY_US
@@ -42,32 +42,33 @@ class HostSweep(Detector):
     internet_failed_share: float = 0.8
 
     def judge(self, view: View) -> pl.DataFrame:
-        is_probe, is_outbound = pl.col("is_probe"), pl.col("src_local") & ~pl.col("dst_local")
-        outbound = over_limits(
-            view, _BY_SERVICE, _HOSTS, self.internet_hosts, is_probe & is_outbound & ~pl.col("is_p2p")
-        )
-        others = over_limits(view, _BY_SERVICE, _HOSTS, self.hosts, is_probe & ~is_outbound)
+        c = view.contacts
+        outbound = over_limits(view, _BY_SERVICE, _HOSTS, self.internet_hosts, c.is_probe & c.is_outbound & ~c.is_p2p)
+        others = over_limits(view, _BY_SERVICE, _HOSTS, self.hosts, c.is_probe & ~c.is_outbound)
         if not len(sweeps := Episodes.joined([others, self._mostly_failing(outbound)], _BY_SERVICE)):
-            return stacked([])
-        services = view.contacts.select("src_host", "dst_port", "protocol")[sweeps.first_rows]
-        is_broad = pl.struct("protocol", "dst_port").n_unique().over("src_host") > _MAX_FINDINGS_A_SOURCE
-        sweeps = sweeps.with_facts(is_broad=services.select(is_broad).to_series())
-        broad = Episodes.joined([sweeps.keep(pl.col("is_broad"))], By.SUBJECT_ALONE)
-        found = [signals_of(episodes, ["src_ip", _swept]) for episodes in (sweeps.keep(~pl.col("is_broad")), broad)]
-        return with_answers(stacked(found), view, "ports")
+            return NO_SIGNALS
+        services = c.take(sweeps.first_rows).frame("src_host", "dst_port", "protocol")
+        service_counts = services.select(pl.struct("protocol", "dst_port").n_unique().over("src_host")).to_series()
+        sweeps = sweeps.with_facts(is_broad=(is_broad := service_counts.to_numpy() > _MAX_FINDINGS_A_SOURCE))
+        narrow, broad = sweeps.keep(~is_broad), Episodes.joined([sweeps.keep(is_broad)], By.SUBJECT_ALONE)
+        return with_answers(
+            stacked([signals_of(episodes, ["src_ip", _swept]) for episodes in (narrow, broad)]), view, "ports"
+        )
 
     def _mostly_failing(self, sweeps: Episodes) -> Episodes:
         if not len(sweeps):
             return sweeps
         minute, hosts, keys = pl.col("minute"), pl.col("dst_host").n_unique(), ["src_host", "protocol", "dst_port"]
         spans = (
-            sweeps.frame(*keys, "dst_host", minute)
+            sweeps.frame(*keys, "dst_host", "minute")
             .group_by("episode", *keys)
             .agg(begin=minute.min(), end=minute.max(), failing=hosts)
         )
+        view = sweeps.view
+        theirs = view.where(view.is_among(view.subjects[sweeps.first_rows]) & (view.contacts.connections > 0))
         kept = (
-            sweeps.view.contacts.lazy()
-            .filter(pl.col("connections") > 0)
+            theirs.contacts.frame(*keys, "dst_host", "minute")
+            .lazy()
             .join(spans.lazy(), on=keys)
             .filter(minute.is_between("begin", "end"))
             .group_by("episode")

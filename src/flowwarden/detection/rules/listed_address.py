@@ -43,26 +43,23 @@ class ListedAddress(Detector):
 
     def judge(self, view: View) -> pl.DataFrame:
         # A logged login has its flow, and is not counted again.
-        view = view.where(pl.col("flows") + pl.col("sent_bytes") + pl.col("received_bytes") > 0)
+        view = view.where(
+            (view.contacts.flows > 0) | (view.contacts.sent_bytes > 0) | (view.contacts.received_bytes > 0)
+        )
         of_source, of_target = (self._list_numbers(view, end) for end in ("src", "dst"))
-        names, found = pl.Series([None, *(Path(path).name for path in self.address_sets)]), []
+        names, found = np.array(["", *(Path(path).name for path in self.address_sets)]), []
         cases = [(By.SUBJECT_ALONE, of_source, of_source > 0), (By.PEER, of_target, (of_target > 0) & (of_source == 0))]
         for by, numbers, is_listed in cases:
             contacts = Episodes.of(view, by, is_listed)
-            contacts = contacts.with_facts(
-                list=names.gather(contacts.first(numbers)), is_called=np.full(len(contacts), by == By.PEER)
-            )
-            found.append(signals_of(contacts, ["src_ip", pl.when("is_called").then("dst_ip")]))
+            facts = {"list": names[numbers[contacts.first_rows]], "is_called": np.full(len(contacts), by == By.PEER)}
+            found.append(signals_of(contacts.with_facts(**facts), ["src_ip", pl.when("is_called").then("dst_ip")]))
         return stacked(found)
 
     def _list_numbers(self, view: View, end: str) -> np.ndarray:
         """For each row, the first list that has this end, from 1. Our own are never looked up: lists often hold the private ranges."""
-        holding = [
-            pl.when(~pl.col(f"{end}_local") & listed.holds(pl.col("address"))).then(number)
-            for number, listed in enumerate(self.address_sets.values(), 1)
-        ]
-        ends = view.contacts.select(f"{end}_local", address=view.addresses(end))
-        return ends.select(pl.coalesce(*holding, 0)).to_series().to_numpy()
+        hosts, is_foreign = view.contacts[f"{end}_host"], ~view.contacts[f"{end}_local"]
+        holding = [is_foreign & view.hosts.among(listed).take(hosts) for listed in self.address_sets.values()]
+        return np.select(holding, range(1, len(holding) + 1))
 
     def merged_facts(self) -> dict[str, pl.Expr]:
         return {"list": pl.last("list"), "is_called": pl.first("is_called")}

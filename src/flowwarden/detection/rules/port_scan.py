@@ -31,12 +31,14 @@ class PortScan(Detector):
     ports: Limits = Limits(minute=10, hour=15, day=20)
 
     def judge(self, view: View) -> pl.DataFrame:
-        port = pl.col("dst_port")
-        is_traceroute = (pl.col("protocol") == UDP) & port.is_between(*_TRACEROUTE_PORTS)
-        is_probe = view.array(pl.col("is_probe") & (port > 0) & ~is_traceroute)
+        c = view.contacts
+        is_traceroute = (
+            (c.protocol == UDP) & (c.dst_port >= _TRACEROUTE_PORTS[0]) & (c.dst_port <= _TRACEROUTE_PORTS[1])
+        )
+        is_probe = c.is_probe & (c.dst_port > 0) & ~is_traceroute
         # An outsider's probes add up over all our hosts. Our own hosts are judged target by target,
         # because peer-to-peer programs also fail on many ports, though on one of each peer.
-        is_inbound = view.array(~pl.col("src_local") & pl.col("dst_local"))
+        is_inbound = ~c.src_local & c.dst_local
         scans = [
             over_limits(view, By.SUBJECT_ALONE, Distinct(By.PORT), self.ports, is_probe & is_inbound),
             over_limits(view, By.PEER, Distinct(By.PORT), self.ports, is_probe & ~is_inbound),

@@ -8,10 +8,9 @@ from flowwarden.context.services import SMTP
 from flowwarden.detection.activity import Activity
 from flowwarden.detection.detector import Detector
 from flowwarden.detection.rule import Surveyed, Technique
-from flowwarden.detection.signals import NO_SIGNALS, signals_of
+from flowwarden.detection.signals import signals_of
 from flowwarden.detection.view import By, View
 from flowwarden.detection.windows import Distinct, Limits, over_limits
-from flowwarden.model.contact import was_served
 from flowwarden.model.evidence import Evidence
 from flowwarden.model.finding import MEDIUM
 from flowwarden.model.flow import TCP
@@ -19,7 +18,6 @@ from flowwarden.model.flow import TCP
 _TECHNIQUE = Technique("T1496", "Resource Hijacking")
 # A host that takes mail from this many is a mail server.
 _MIN_MAIL_SENDERS = 3
-_is_mail = pl.col("dst_port") == SMTP
 
 
 @dataclass(frozen=True)
@@ -30,21 +28,15 @@ class Spam(Detector):
     mail_servers: Limits = Limits(hour=20, day=50)
 
     def judge(self, view: View) -> pl.DataFrame:
-        if not ((view.array("dst_port") == SMTP) & view.array("src_local")).any():
-            return NO_SIGNALS
-        delivers = (
-            _is_mail
-            & pl.col("src_local")
-            & ~pl.col("dst_local")
-            & (pl.col("protocol") == TCP)
-            & (pl.col("connections") > 0)
-        )
+        c = view.contacts
+        delivers = (c.dst_port == SMTP) & (c.protocol == TCP) & c.is_outbound & (c.connections > 0)
         return signals_of(
             over_limits(view, By.SUBJECT_ALONE, Distinct(By.PEER), self.mail_servers, delivers), ["src_ip"]
         )
 
     def survey(self, view: View) -> pl.DataFrame:
-        return view.pairs(view.array("dst_port") == SMTP, pl.col("dst_local") & was_served)
+        mail = view.where(view.contacts.dst_port == SMTP)
+        return mail.where(mail.contacts.dst_local & mail.contacts.was_served).pairs()
 
     def in_context(self, signals: pl.DataFrame, surveyed: Surveyed) -> pl.DataFrame:
         senders = surveyed.both.unique().group_by(src_scope="dst_scope", src_ip="dst_ip").len()
