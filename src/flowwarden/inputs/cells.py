@@ -37,7 +37,7 @@ _GROUPED = r"^\d{1,3}([.,' \u{a0}\u{202f}]\d{3})+$"
 _DECIMAL_MARK = r"^[-+]?(?:[\d{other}]*{mark}(?:\d{{1,2}}|\d{{4,}}|\d+[eE].+)|(?:0|\d{{4,}}|.*{other}\d+){mark}\d+)$"
 _SAMPLE_ROWS = 4096
 # Columns that need no check, if they have their type.
-_READY_IF_TYPED = (Cell.NUMBER, Cell.ADDRESS, Cell.PORT, Cell.PROTOCOL)
+_READY_IF_TYPED = (Cell.NUMBER, Cell.ADDRESS, Cell.PORT, Cell.PROTOCOL, Cell.BOOLEAN)
 _READY_IF_SCANNED = (*_READY_IF_TYPED, Cell.COUNT, Cell.SYMBOL)
 
 

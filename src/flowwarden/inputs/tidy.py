@@ -29,21 +29,23 @@ def _fields_to_scan(text: bytes, layout: Layout) -> list[Field]:
     line = _line_at(text, text.rfind(b"\n", 0, len(text) // 2) + 1)
     if '"' in line or (dtypes := _guess_dtypes(line, layout)) is None:
         return []
-    fields = []
+    fields, sample = [], split_cells(line, layout.separator)
     for name, at in layout.format.fields_of(layout.header).items():
         kind = layout.format.fields[name]
-        if (spelling := _spelling(kind, dtypes[at])) is None:
+        if (spelling := _spelling(kind, dtypes[at], sample[at])) is None:
             return []
         fields.append(Field(name, at, spelling, _NARROW_TYPES.get(kind)))
     # A table of numbers alone, Polars reads as quickly.
     return fields if any(field.spelling == Spelling.ADDRESS for field in fields) else []
 
 
-def _spelling(kind: Cell, dtype: pl.DataType) -> Spelling | None:
+def _spelling(kind: Cell, dtype: pl.DataType, sample: str) -> Spelling | None:
     if dtype.is_numeric():
         return Spelling.INTEGER if dtype.is_integer() else Spelling.DECIMAL
     if kind == Cell.ADDRESS:
         return Spelling.ADDRESS
+    if kind == Cell.BOOLEAN and len(sample) == 1:
+        return Spelling.TRUTH
     return Spelling.SYMBOL if kind in SYMBOL_CELLS else None
 
 

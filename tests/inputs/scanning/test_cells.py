@@ -78,6 +78,11 @@ def test_decimals_are_rounded_correctly(kernels):
     assert scanned(cells, Spelling.DECIMAL) == expected | {"": None, "-": None}
 
 
+def test_truths(kernels):
+    expected = dict.fromkeys("Tt1", True) | dict.fromkeys("Ff0", False) | {"": None, "-": None}
+    assert scanned([*expected, "TT", "true", "y", "2", "é"], Spelling.TRUTH) == expected
+
+
 def test_addresses(kernels):
     sound, slipped = addresses(random.Random(3))
     found = scanned(sound + slipped, Spelling.ADDRESS)

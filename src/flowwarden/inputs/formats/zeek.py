@@ -93,7 +93,8 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
     field = column_or_nulls(frame, _FIELDS)
     flags = by_symbol(field("history"), _flags_of, pl.UInt16())
     if flags.has_nulls():
-        flags = first_known(flags, by_symbol(field("conn_state"), _flags_of_state, pl.UInt16()))
+        unknown = flags.is_null().arg_true()
+        flags = flags.scatter(unknown, by_symbol(field("conn_state").gather(unknown), _flags_of_state, pl.UInt16()))
     named_protocol = by_symbol(field("proto"), lambda name: _PROTOCOLS.get(name.lower()), pl.UInt8())
     flows = frame.select(
         start="ts",

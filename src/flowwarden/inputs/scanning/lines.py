@@ -10,7 +10,7 @@ import numpy as np
 from numpy import int64, uint8, uint64
 
 from flowwarden.inputs.scanning.addresses import read_addresses
-from flowwarden.inputs.scanning.numbers import read_decimals, read_integers
+from flowwarden.inputs.scanning.numbers import read_decimals, read_integers, read_truths
 from flowwarden.inputs.scanning.symbols import Symbols, read_symbols
 from flowwarden.inputs.scanning.words import (
     MARGIN_BYTES,
@@ -38,6 +38,7 @@ class Spelling(IntEnum):
     DECIMAL = 1
     ADDRESS = 2
     SYMBOL = 3
+    TRUTH = 4
 
 
 # A cell to read: its position in the line, and where its value goes. Only an address has upper bits.
@@ -168,6 +169,8 @@ def _read_column(
         read_integers(cells, count, column, states)
     elif field.spelling == Spelling.DECIMAL:
         read_decimals(cells, count, column, states)
+    elif field.spelling == Spelling.TRUTH:
+        read_truths(cells, count, column, states)
     elif field.spelling == Spelling.ADDRESS:
         read_addresses(cells, count, values[field.upper_column, row:], column, states)
     else:

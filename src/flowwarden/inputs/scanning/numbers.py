@@ -20,6 +20,7 @@ _MAX_DIGITS = 2 * WORD_BYTES
 _POWERS_OF_TEN = 10 ** np.arange(_MAX_DIGITS + 1)
 # Up to here a float holds every integer, so that one division rounds a decimal correctly.
 _MAX_EXACT = 2**53
+_TRUTHS = np.array([1 if byte in b"Tt1" else 0 if byte in b"Ff0" else -1 for byte in range(256)])
 
 
 @step
@@ -51,6 +52,15 @@ def read_decimals(cells: Cells, count: int, values: Array, is_read: Array) -> No
         values[uint64(cell)] = float64(scaled / scale).view(uint64)
         is_exact = (whole_digits + places <= _MAX_DIGITS) & (scaled <= _MAX_EXACT)
         is_read[uint64(cell)] = (at == end) & (whole_digits > 0) & is_exact
+
+
+@step
+def read_truths(cells: Cells, count: int, values: Array, is_read: Array) -> None:
+    """`T` or `1` to 1, and `F` or `0` to 0."""
+    for cell in range(count):
+        start = cells.starts[uint64(cell)]
+        truth = _TRUTHS[uint64(byte_at(cells.text, start))]
+        values[uint64(cell)], is_read[uint64(cell)] = truth, (truth >= 0) & (cells.ends[uint64(cell)] == start + 1)
 
 
 @step

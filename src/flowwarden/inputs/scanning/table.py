@@ -94,6 +94,8 @@ def _column(field: Field, values: np.ndarray, uppers: np.ndarray, states: np.nda
             return by_code.gather(values.view(np.int64)).rename(field.name)
         case Spelling.ADDRESS:
             column = from_halves(uppers, values).rename(field.name)
+        case Spelling.TRUTH:
+            column = pl.Series(field.name, values != 0)
         case Spelling.DECIMAL:
             column = pl.Series(field.name, values.view(np.float64).copy())
         case Spelling.INTEGER:
