@@ -1,5 +1,6 @@
 """The `flowwarden` command."""
 
+import ctypes
 import gc
 import logging
 import os
@@ -29,6 +30,9 @@ from flowwarden.cli import (
 from flowwarden.cli.shared import BAD_INPUT, option, tell
 from flowwarden.errors import FlowwardenError, UnsentAlertsWarning
 from flowwarden.model.ingest_stats import IncompleteInputWarning
+
+# See mallopt(3): M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX.
+_MALLOC_SETTINGS = {-1: 2**27, -3: 2**25, -8: 1}
 
 app = typer.Typer(
     add_completion=False,
@@ -86,6 +90,12 @@ def _tune_memory() -> None:
     # Polars gives freed memory back within a second, only to ask for it again with the next batch.
     kept_ms = 500 if "watch" in sys.argv[1:2] else 5000
     os.environ.setdefault("_RJEM_MALLOC_CONF", f"dirty_decay_ms:{kept_ms},muzzy_decay_ms:0,narenas:1")
+    # So does the C library with NumPy's arrays.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for setting, value in _MALLOC_SETTINGS.items():
+            mallopt(setting, value)
+    # BLAS's threads would spin for a tenth of a second when NumPy is imported.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
     # Findings are many small containers and no cycles, which the collector would search again and again.
     gc.set_threshold(200_000, 20, 50)
 

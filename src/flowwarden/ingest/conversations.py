@@ -1,7 +1,5 @@
 """Each conversation's records added up, by side. Who opened it is not yet known."""
 
-# mypy: disable-error-code="arg-type, assignment, return-value"
-
 from typing import NamedTuple
 
 import numpy as np

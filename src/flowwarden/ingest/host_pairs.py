@@ -1,7 +1,5 @@
 """The pairs of hosts that a part's keys are between. A pair is of one period, and its hosts have scopes."""
 
-# mypy: disable-error-code="arg-type"
-
 from typing import NamedTuple
 
 import numpy as np

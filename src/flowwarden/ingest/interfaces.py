@@ -1,7 +1,5 @@
 """Which end of a conversation is the logged interface, when the records do not say."""
 
-# mypy: disable-error-code="arg-type"
-
 import numpy as np
 
 from flowwarden.ingest.conversations import Conversations

@@ -1,7 +1,5 @@
 """A part's records in order of key and time, each once. A key is a period, a scope, two endpoints and a protocol."""
 
-# mypy: disable-error-code="arg-type, return-value"
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One-way records as fixed-width rows. The lower endpoint is called `a`, so that both directions have one key."""
 
-# mypy: disable-error-code="return-value"
-
 from collections import Counter
 from functools import reduce
 from operator import or_
@@ -134,9 +132,9 @@ class RecordStore:
         return counts
 
     def take(self, part: Part, origins: Array) -> Records:
-        rows, payload_bytes = _taken(self._plain, part), np.empty(0, np.int64)
+        rows, payload_bytes = self._plain.take(*part.keys()), np.empty(0, np.int64)
         if self.has_payload:
-            wide = _taken(self._with_payload, part)
+            wide = self._with_payload.take(*part.keys())
             payload_bytes = np.concatenate([np.full(len(rows), UNKNOWN), wide["payload_bytes"]])
             rows = np.concatenate([rows, wide["row"]])
         return Records(rows, payload_bytes, origins, self._hosts.table)
@@ -147,12 +145,6 @@ def pair_hash(records: pl.DataFrame) -> Array:
     hashes = np.empty(len(records), np.uint64)
     _hash_pairs(_addresses(records), hashes)
     return hashes
-
-
-def _taken(buffer: RowBuffer, part: Part) -> Array:
-    pieces = [buffer.take(keys) for keys in part.keys()]  # noqa: SIM118
-    # NumPy copies bytes many times faster than structures.
-    return np.concatenate([piece.view(np.uint8) for piece in pieces]).view(pieces[0].dtype)
 
 
 def _with_reverse_records(records: pl.DataFrame) -> pl.DataFrame:

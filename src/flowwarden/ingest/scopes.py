@@ -4,8 +4,6 @@ Private addresses repeat from one VPC to the next, so they are not, unless each 
 scopes, as between peered VPCs. What was logged in transit, or with no scope, goes with the rest.
 """
 
-# mypy: disable-error-code="return-value"
-
 import numpy as np
 
 from flowwarden.ingest.host_pairs import HostPairs

@@ -77,12 +77,18 @@ class RowBuffer:
         sizes = np.bincount(places, np.concatenate([np.diff(chunk.bounds) for chunk in chunks]))
         return Counter(dict(zip(keys.tolist(), sizes.astype(np.int64).tolist(), strict=True)))
 
-    def take(self, keys: range) -> Array:
+    def take(self, *ranges: range) -> Array:
         """A copy of the rows of these keys. The buffer keeps them."""
         width, chunks = self._dtype.itemsize, self._chunks[:]
-        spans = [(width * chunk.bounds[chunk.keys.searchsorted([keys.start, keys.stop])]).tolist() for chunk in chunks]
-        data, at = np.empty(sum(end - begin for begin, end in spans), np.uint8), 0
-        for chunk, (begin, end) in zip(chunks, spans, strict=True):
+        edges = np.array([(keys.start, keys.stop) for keys in ranges])
+        spans = [
+            (chunk, begin, end)
+            for chunk in chunks
+            for begin, end in (width * chunk.bounds[chunk.keys.searchsorted(edges)]).tolist()
+            if begin < end
+        ]
+        data, at = np.empty(sum(end - begin for _, begin, end in spans), np.uint8), 0
+        for chunk, begin, end in spans:
             room, at = data[at : at + end - begin], at + end - begin
             if isinstance(chunk.place, int):
                 self._read_into(room, chunk.place + begin)

@@ -54,7 +54,7 @@ def _octet(word: uint64, digit_count: int) -> tuple[bool, int]:
 
 @step
 def _byte_of(word: uint64, place: int) -> int:
-    return int64(word >> uint64(8 * place)) & 0xFF  # type: ignore[return-value]
+    return int64(word >> uint64(8 * place)) & 0xFF
 
 
 @step

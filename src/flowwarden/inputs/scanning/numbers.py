@@ -78,7 +78,7 @@ def _leading_digits_of(word: uint64) -> tuple[int, int]:
     digits = word ^ ZERO_DIGITS
     count = lowest_bit(non_digits(digits)) >> 3
     value = _value_of(digits << uint64(8 * (WORD_BYTES - count))) if count else uint64(0)
-    return int64(value), count  # type: ignore[return-value]
+    return int64(value), count
 
 
 @step

@@ -60,13 +60,13 @@ def _code_of(text: Array, start: int, end: int, symbols: Symbols) -> int:
         code = symbols.slots[slot]
         if code == 0:
             symbols.slots[slot] = _add(text, start, whole_words, last, symbols)
-            return int64(symbols.slots[slot])  # type: ignore[return-value]
+            return int64(symbols.slots[slot])
         # A shorter spelling differs at its last word, so nothing past that is looked at.
         first, place = int64(symbols.first_words[code]), 0
         while place < whole_words and symbols.words[uint64(first + place)] == word_at(text, start + WORD_BYTES * place):
             place += 1
         if place == whole_words and symbols.words[uint64(first + place)] == last:
-            return int64(code)  # type: ignore[return-value]
+            return int64(code)
     return 0
 
 

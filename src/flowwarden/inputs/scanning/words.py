@@ -34,7 +34,7 @@ def room_for_cells(text: np.ndarray, count: int) -> Cells:
 
 @step
 def byte_at(text: Array, at: int) -> int:
-    return int64(text[uint64(at)])  # type: ignore[return-value]
+    return int64(text[uint64(at)])
 
 
 @step
