@@ -20,6 +20,7 @@ _MAX_DIGITS = 2 * WORD_BYTES
 _POWERS_OF_TEN = 10 ** np.arange(_MAX_DIGITS + 1)
 # Up to here a float holds every integer, so that one division rounds a decimal correctly.
 _MAX_EXACT = 2**53
+_TRUTHS = np.array([1 if byte in b"Tt1" else 0 if byte in b"Ff0" else -1 for byte in range(256)])
 
 
 @step
@@ -54,6 +55,15 @@ def read_decimals(cells: Cells, count: int, values: Array, is_read: Array) -> No
 
 
 @step
+def read_truths(cells: Cells, count: int, values: Array, is_read: Array) -> None:
+    """`T` or `1` to 1, and `F` or `0` to 0."""
+    for cell in range(count):
+        start = cells.starts[uint64(cell)]
+        truth = _TRUTHS[uint64(byte_at(cells.text, start))]
+        values[uint64(cell)], is_read[uint64(cell)] = truth, (truth >= 0) & (cells.ends[uint64(cell)] == start + 1)
+
+
+@step
 def _leading_digits(text: Array, at: int) -> tuple[int, int]:
     """The value of up to sixteen, and their count."""
     value, count = _leading_digits_of(word_at(text, at))
@@ -68,7 +78,7 @@ def _leading_digits_of(word: uint64) -> tuple[int, int]:
     digits = word ^ ZERO_DIGITS
     count = lowest_bit(non_digits(digits)) >> 3
     value = _value_of(digits << uint64(8 * (WORD_BYTES - count))) if count else uint64(0)
-    return int64(value), count  # type: ignore[return-value]
+    return int64(value), count
 
 
 @step
