@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -117,7 +118,8 @@ def week():
         with running(*arguments, until="Local networks", stdout=subprocess.DEVNULL) as process:
             for day in range(7):
                 deliver(hours[24 * day : 24 * day + 24], source, state)
-            peak_mb = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+                peak_mb = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+                print(f"day {day + 1}: at most {peak_mb:,.0f} MB so far", file=sys.stderr)
             cost = Cost(time.perf_counter() - begin_s, sum(psutil.Process(process.pid).cpu_times()[:2]), peak_mb)
             process.terminate()
             process.communicate()

@@ -89,6 +89,10 @@ class History(Store):
         self.roll_up()
         return retention.expire(self, now_s)
 
+    def is_whole(self, day: int) -> bool:
+        """Whether it still holds all that was stored of the day."""
+        return not self.has_expired(day) and day not in self.manifest.days.damaged
+
     def has_expired(self, day: int) -> bool:
         """Whether the day's minutes are gone while its roll-ups stay. What was stored of it can no longer be told."""
         return day in self.manifest.days.expired

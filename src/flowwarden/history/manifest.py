@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from threading import RLock
 
 from flowwarden.history.files import Entry
@@ -17,6 +17,8 @@ class Days:
     stale: frozenset[int]
     # Their minutes are gone, and their roll-ups are kept.
     expired: frozenset[int]
+    # Some of their files were lost.
+    damaged: frozenset[int]
 
 
 def stored_entries(state: State) -> list[Entry]:
@@ -45,8 +47,8 @@ class Manifest:
         self._added: list[Entry] = []
         self._removed: list[Entry] = []
         self._stored_counts = 0, 0
-        noted = state.note("history_days", {"stale": [], "expired": []})
-        self.days = Days(frozenset(noted["stale"]), frozenset(noted["expired"]))
+        noted = state.note("history_days", {})
+        self.days = Days(*(frozenset(noted.get(field.name, [])) for field in fields(Days)))
         self.reload(state)
 
     def reload(self, state: State, without: Collection[Entry] = ()) -> None:
@@ -94,7 +96,7 @@ class Manifest:
             _store(state, entry)
         for entry in removed:
             state.rows("DELETE FROM history_files WHERE name = ?", entry.name)
-        state.set_note("history_days", {"stale": sorted(days.stale), "expired": sorted(days.expired)})
+        state.set_note("history_days", {name: sorted(marked) for name, marked in vars(days).items()})
         self._stored_counts = len(added), len(removed)
 
     def mark_committed(self) -> list[Entry]:

@@ -23,7 +23,7 @@ import polars as pl
 from flowwarden.history.files import Entry, Files, LostFileError, Selection
 from flowwarden.history.folders import folder_at
 from flowwarden.history.manifest import Manifest
-from flowwarden.history.tables import HistorySettings, Table, date_of
+from flowwarden.history.tables import DETAIL, HistorySettings, Table, date_of
 from flowwarden.state import checkpoints
 from flowwarden.state.database import State, StateError
 
@@ -141,6 +141,8 @@ class Store:
                 return
             self.manifest.change(removed=[entry])
             self.lost.append(entry)
+            if entry.table in DETAIL:
+                self.manifest.mark(damaged=self.manifest.days.damaged | {entry.day})
         loss = f"{entry.rows:,} rows of its {entry.table} of {date_of(entry.day)} are lost"
         self.report_loss("a file of the history", f"{loss} ({entry.name})")
 

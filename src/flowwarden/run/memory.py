@@ -1,6 +1,7 @@
-"""Keeping a process that runs for months no larger than its work. Only glibc needs this, and elsewhere it does nothing."""
+"""Keeping a process that runs for months no larger than its work."""
 
 import ctypes
+import gc
 import platform
 from functools import cache
 
@@ -20,5 +21,7 @@ def share_one_heap() -> None:
 
 def release_freed_memory() -> None:
     """Freed arrays stay with the process, where Polars, which has a heap of its own, cannot use them."""
+    # The collector counts objects, and a few in a cycle can hold large columns.
+    gc.collect(generation=1)
     if glibc := _glibc():
         glibc.malloc_trim(0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from flowwarden.context.site import Site
-from flowwarden.detection.judging import Judge, Tables
+from flowwarden.detection.judging import Judge, Sites, Tables
 from flowwarden.detection.signals import NO_SIGNALS, stacked
 from flowwarden.history.files import Selection, is_among
 from flowwarden.history.history import History
@@ -60,21 +60,28 @@ class Reviewer:
         if not (days := {*changed_days, *following.intersection(store.days())}):
             return Outcome([], None)
         sites = self._analysis.sites(store, _with_days_before(days, store.days()))
-        judgement = self.judge.signals(store.shares(sites), days, sites)
-        judged = _by_day(stacked(list(judgement.gathered().values())))
         near = _with_days_before(days, self._history.days(Table.SIGNALS))
-        before = dict.fromkeys(near, NO_SIGNALS) | self._stored(near)
-        now = before | {day: self._renewed(before[day], judged.get(day, NO_SIGNALS), day) for day in days}
-        changes = {day: _differences(before[day], now[day]) for day in days}
+        now, surveys = self._judged(store, days, sites)
+        changes = {}
+        for day in near:
+            stored = self._stored([day]).get(day, NO_SIGNALS)
+            now[day] = self._renewed(stored, now.get(day, NO_SIGNALS), day) if day in days else stored
+            changes[day] = _differences(stored, now[day]) if day in days else NO_SIGNALS
         subjects = stacked([*changes.values(), *self._other_subjects(now.values(), also_within_us)]).unique()
         outcome = Outcome([], None)
         if len(subjects):
             sources = format_addresses(subjects.filter(~pl.col("is_of_target"))["subject"])
-            outcome = Outcome(self._findings(subjects, now), Judged(near, self._kinds(now.values()), set(sources)))
+            whole = list(filter(self._history.is_whole, near))
+            outcome = Outcome(self._findings(subjects, now), Judged(whole, self._kinds(now.values()), set(sources)))
         self._history.replace_days(Table.SIGNALS, {day: now[day] for day in days if len(changes[day])})
-        self._sites, self._surveys, self._local = sites, judgement.surveys, self._analysis.local_networks(sites)
+        self._sites, self._surveys, self._local = sites, surveys, self._analysis.local_networks(sites)
         self.glanced_sources = set()
         return outcome
+
+    def _judged(self, store: StoredContacts, days: set[int], sites: Sites) -> tuple[dict[int, pl.DataFrame], Tables]:
+        """The signals by day, and the surveys."""
+        judgement = self.judge.signals(store.shares(sites), days, sites)
+        return _by_day(stacked(list(judgement.gathered().values()))), judgement.surveys
 
     def _other_subjects(self, signals: Iterable[pl.DataFrame], span_us: tuple[int, int] | None) -> list[pl.DataFrame]:
         wanted = pl.col("is_of_target")
@@ -111,7 +118,7 @@ class Reviewer:
         """The signals of a rule that this run lacks, as for want of its model, stay as they are."""
         if stored.is_empty():
             return judged
-        if self._history.has_expired(day) or self._history.has_expired(day - 1):
+        if not (self._history.is_whole(day) and self._history.is_whole(day - 1)):
             return _fuller(stored, judged)
         renewed = [name for name, rule in self.judge.every_rule.items() if day >= rule.first_day]
         return stacked([stored.filter(~pl.col("rule").is_in(renewed)), judged])
@@ -179,7 +186,7 @@ def _with_days_before(days: set[int], known: Collection[int]) -> set[int]:
 
 def _differences(before: pl.DataFrame, now: pl.DataFrame) -> pl.DataFrame:
     """The subjects whose signals are not the same. No list changes unless a count does too."""
-    if (both := stacked([before, now])).is_empty():
-        return both
-    plain = both.select(column for column in both if not column.dtype.is_nested())
-    return both.select(_SUBJECT).filter(~plain.hash_rows().is_duplicated())
+    both = stacked(
+        [frame.select(column for column in frame if not column.dtype.is_nested()) for frame in (before, now)]
+    )
+    return both.select(_SUBJECT).filter(~both.hash_rows().is_duplicated()) if len(both) else both

@@ -121,7 +121,7 @@ class _Loop:
         self._sensor: dict[str, Any] = {}
         # Blocking waits for a glance, so that comes most often.
         self._glances = _Pace(min_pause_s=0.25, share=0.2)
-        self._reviews = _Pace(min_pause_s=1, share=0.1)
+        self._reviews = _Pace(min_pause_s=1, share=0.25)
         self._saving = _Pace(min_pause_s=1, share=0.1)
         self._tidying = _Pace(min_pause_s=60, share=0.02)
 
