@@ -139,9 +139,19 @@ def deliver(files, source, state):
 
 
 def hour():
-    """The hour after noon, whole process. The busiest history is a week long, since only two days are read."""
+    """At the cloud VM's rate, and at that of a small estate."""
+    add_an_hour([("Zeek", 1, 30), ("VPC", 1, 30), ("VPC", 8, 30)])
+
+
+def busy_hour():
+    """A week stands for a month, since the contacts of only two days are read."""
+    add_an_hour([("Zeek", BUSY_INSTANCES, 7)])
+
+
+def add_an_hour(cases):
+    """The hour after noon, whole process."""
     print_header("Adding an hour", "To an empty state", "To the history", "Times as long", "History, bytes a record")
-    for form, instances, days in [("Zeek", 1, 30), ("VPC", 1, 30), ("VPC", 8, 30), ("Zeek", BUSY_INSTANCES, 7)]:
+    for form, instances, days in cases:
         *earlier, last = hourly_logs(form, instances, days)[:-11]
         with scratch() as folder:
             cost_of("detect", *earlier, "--state", full := folder / "full")
@@ -155,4 +165,4 @@ def hour():
 
 
 if __name__ == "__main__":
-    run_sections(backlog, size, hour, week)
+    run_sections(backlog, size, hour, busy_hour, week)

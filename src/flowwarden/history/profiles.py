@@ -30,7 +30,7 @@ def host_profiles(
     """
     hours = _hours(host_hours, is_local).collect()
     busiest = hours.group_by("host").agg(pl.sum("flows")).top_k(MAX_HOSTS, by=["flows", "host"])["host"].implode()
-    services, peers = [], []
+    services, peers = list[pl.LazyFrame](), list[pl.LazyFrame]()
     for edges in chain([pl.LazyFrame(schema=EDGE_DAYS)], edge_days):
         services.append(_services(edges, busiest, is_local).collect().lazy())
         peers = [_leading_peers(pl.concat([*peers, _peers(edges, busiest)])).collect().lazy()]

@@ -164,7 +164,7 @@ class Reviewer:
                 steps = pl.concat([going_on, signals.select(*_SUBJECT, reached=distance)]).sort(reached)
                 breaks = (reached.diff().fill_null(0) > _LINKED_DAYS).cum_sum().over(_SUBJECT)
                 going_on = steps.filter(breaks == 0).group_by(_SUBJECT).agg(reached.max())
-                yield signals.join(going_on, on=_SUBJECT).filter(distance <= reached).drop(reached)
+                yield signals.join(going_on, on=_SUBJECT).filter(distance <= reached).drop("reached")
 
 
 def _by_day(signals: pl.DataFrame) -> dict[int, pl.DataFrame]:
@@ -177,7 +177,7 @@ def _fuller(stored: pl.DataFrame, judged: pl.DataFrame) -> pl.DataFrame:
     both = stacked([frame.with_columns(is_new=frame is judged) for frame in (stored, judged) if len(frame)])
     new_flows, old_flows = (pl.col("flows").filter(side).sum().over(behaviour) for side in (is_new, ~is_new))
     is_replaced = (new_flows > old_flows) | is_new.all().over(behaviour)
-    return both.filter(is_new == is_replaced).drop(is_new)
+    return both.filter(is_new == is_replaced).drop("is_new")
 
 
 def _with_days_before(days: set[int], known: Collection[int]) -> set[int]:
