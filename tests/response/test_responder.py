@@ -113,7 +113,7 @@ def test_what_our_block_refused_is_no_evidence(state):
     block = Responder(state, Response(), [], None).block("203.0.113.0/24", 60, "", "someone", NOON_S + 110)
     attempts = traffic.scan(state="S0") + traffic.scan("198.51.100.1", SERVER, state="S0")
     (batch,) = FlowReader(source(renderers.zeek(attempts)))
-    assert len(without_blocked(batch.frame, [replace(block, enforcer="nftables")])) == 20 + 60
+    assert len(without_blocked(batch, [replace(block, enforcer="nftables")]).frame) == 20 + 60
 
 
 def test_the_command_lists_adds_removes_and_keeps_an_audit_log(command, tmp_path):

@@ -1,6 +1,7 @@
 """Judging the history's changed days again, and joining their signals with those of the other days."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import polars as pl
@@ -12,16 +13,17 @@ from flowwarden.history.files import Selection, is_among
 from flowwarden.history.history import History
 from flowwarden.history.tables import Table
 from flowwarden.model.addresses import format_addresses, parse_addresses
-from flowwarden.model.finding import Finding
+from flowwarden.model.contact import DAY_US
+from flowwarden.model.finding import Finding, time_us_of
 from flowwarden.model.locality import LocalNetworks
 from flowwarden.run.analysis import Analysis
 from flowwarden.run.stored_contacts import StoredContacts
 from flowwarden.state.findings import Judged
-from flowwarden.triage.ranking import rank
+from flowwarden.triage.ranking import campaign_sources, name_campaigns, rank, shared_campaigns
 
 # Signals further apart than this can neither be one finding nor raise each other.
 _LINKED_DAYS = 3
-_DAYS_READ_AT_ONCE = 32
+_DAYS_READ_AT_ONCE, _BATCH_SUBJECTS = 32, 2000
 # The host whose contacts a signal was made from. A target's signals are apart from those that it gives as a source.
 _SUBJECT = ["subject", "is_of_target"]
 
@@ -29,9 +31,15 @@ _SUBJECT = ["subject", "is_of_target"]
 class Outcome(NamedTuple):
     """All the recent findings of some hosts, ranked."""
 
-    findings: list[Finding]
+    # Each makes those of some of the hosts. With their evidence, all at once could fill the memory.
+    batches: list[Callable[[], list[Finding]]]
     # Stored findings within this that are not among them have been cleared. None after a look at some sources only.
     judged: Judged | None
+
+    def all_findings(self) -> list[Finding]:
+        findings = [finding for batch in self.batches for finding in batch()]
+        name_campaigns(findings, shared_campaigns(campaign_sources(findings)))
+        return findings
 
 
 class Reviewer:
@@ -72,7 +80,7 @@ class Reviewer:
         if len(subjects):
             sources = format_addresses(subjects.filter(~pl.col("is_of_target"))["subject"])
             whole = list(filter(self._history.is_whole, near))
-            outcome = Outcome(self._findings(subjects, now), Judged(whole, self._kinds(now.values()), set(sources)))
+            outcome = Outcome(self._batches(subjects, now), Judged(whole, self._kinds(now.values()), set(sources)))
         self._history.replace_days(Table.SIGNALS, {day: now[day] for day in days if len(changes[day])})
         self._sites, self._surveys, self._local = sites, surveys, self._analysis.local_networks(sites)
         self.glanced_sources = set()
@@ -108,7 +116,7 @@ class Reviewer:
             return Outcome([], None)
         subjects = judged.select(_SUBJECT).unique()
         self.glanced_sources.update(format_addresses(subjects["subject"]))
-        return Outcome(self._findings(subjects, dict.fromkeys(days, NO_SIGNALS) | _by_day(judged)), None)
+        return Outcome(self._batches(subjects, dict.fromkeys(days, NO_SIGNALS) | _by_day(judged)), None)
 
     def _stored(self, days: Iterable[int], subjects: pl.DataFrame | None = None) -> dict[int, pl.DataFrame]:
         selection = None if subjects is None else Selection(condition=is_among("subject", subjects["subject"]))
@@ -135,6 +143,10 @@ class Reviewer:
         }
         return {rule.kind for rule in rules.values()} - foreign
 
+    def _batches(self, subjects: pl.DataFrame, known: dict[int, pl.DataFrame]) -> list[Callable[[], list[Finding]]]:
+        addresses = subjects.select("subject").unique().iter_slices(_BATCH_SUBJECTS)
+        return [partial(self._findings, subjects.join(some, on="subject", how="semi"), known) for some in addresses]
+
     def _findings(self, subjects: pl.DataFrame, known: dict[int, pl.DataFrame]) -> list[Finding]:
         """`known` has some days' signals, which stand for the stored ones."""
         first, last = min(known), max(known)
@@ -147,9 +159,12 @@ class Reviewer:
         ]
         if (every := stacked(signals)).is_empty():
             return []
-        return rank(
-            self.judge.findings({name: rows for (name,), rows in every.partition_by("rule", as_dict=True).items()})
+        findings = self.judge.findings(
+            {name: rows for (name,), rows in every.partition_by("rule", as_dict=True).items()}
         )
+        # The others cannot have changed. Those of our own hosts can, since they raise each other.
+        near_us = (first - 1) * DAY_US, (last + 2) * DAY_US
+        return rank(one for one in findings if one.is_from_inside or is_within(one, near_us))
 
     def _linked(self, subjects: pl.DataFrame, begin: int, days: list[int]) -> Iterator[pl.DataFrame]:
         """Each subject's signals on these days, as far as they follow on one another. The nearest day is first."""
@@ -165,6 +180,14 @@ class Reviewer:
                 breaks = (reached.diff().fill_null(0) > _LINKED_DAYS).cum_sum().over(_SUBJECT)
                 going_on = steps.filter(breaks == 0).group_by(_SUBJECT).agg(reached.max())
                 yield signals.join(going_on, on=_SUBJECT).filter(distance <= reached).drop("reached")
+
+
+def is_within(finding: Finding, span_us: tuple[int, int] | None) -> bool:
+    """Whether it goes on at some time in the span, or has no time."""
+    first_us, last_us = time_us_of(finding.first_seen), time_us_of(finding.last_seen)
+    if first_us is None or last_us is None:
+        return True
+    return span_us is not None and last_us >= span_us[0] and first_us <= span_us[1]
 
 
 def _by_day(signals: pl.DataFrame) -> dict[int, pl.DataFrame]:
