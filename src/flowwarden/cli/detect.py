@@ -53,12 +53,11 @@ def detect(
         for line in result.unsent:
             shared.tell(line)
         chosen = format or implied or "table"
-        text = shared.findings_text(result.findings, chosen, result.stats.lacking, everything, not draft, result.stats)
-        if draft:
-            draft.write_text(text, "utf-8")
-        else:
-            sys.stdout.write(text)
-    if fail_on and any(finding.severity.level >= fail_on.level for finding in result.findings):
+        file = stack.enter_context(draft.open("w", encoding="utf-8")) if draft else sys.stdout
+        file.writelines(
+            shared.findings_in_pieces(result, chosen, result.stats.lacking, everything, not draft, result.stats)
+        )
+    if fail_on and result and result[0].severity.level >= fail_on.level:
         raise typer.Exit(shared.THRESHOLD_REACHED)
     shared.finish(result.stats)
     if result.unsent:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -81,20 +81,31 @@ def findings_text(
     to_screen: bool,
     stats: "IngestStats | None" = None,
 ) -> str:
+    return "".join(findings_in_pieces(findings, format, lacking, everything, to_screen, stats))
+
+
+def findings_in_pieces(
+    findings: Sequence["Finding"],
+    format: str,
+    lacking: set[str],
+    everything: bool,
+    to_screen: bool,
+    stats: "IngestStats | None",
+) -> Iterable[str]:
     """`stats` are of the input, so that "no findings" is not said of input that held nothing to judge."""
     from flowwarden.outputs import lines, terminal
 
     if not findings:
         verdict = terminal.without_findings(lacking, stats)
         if format == "table":
-            return verdict
+            return [verdict]
         for line in verdict.splitlines():
             tell(line)
     if format != "table":
-        return lines.FORMATS[format](findings)
+        return lines.in_pieces(findings, format)
     to_screen = to_screen and sys.stdout.isatty()
     width = shutil.get_terminal_size().columns if to_screen else _FILE_WIDTH
-    return terminal.as_text(findings, width, to_screen and not os.environ.get("NO_COLOR"), everything)
+    return terminal.as_lines(findings, width, to_screen and not os.environ.get("NO_COLOR"), everything)
 
 
 def tell_ingest_summary(stats: "IngestStats") -> None:
