@@ -1,6 +1,7 @@
 """For people already in Spark: a DataFrame in, a DataFrame out, on their own session."""
 
 import json
+import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,17 +12,23 @@ from flowwarden.errors import FlowwardenError
 from flowwarden.inputs.formats.registry import formats_for
 from flowwarden.inputs.parquet import frame_rows
 from flowwarden.inputs.reader import FlowReader
+from flowwarden.model.finding import Finding
 from flowwarden.model.flow import COMMON_COLUMNS, FlowBatch
-from flowwarden.run import batch
-from flowwarden.run.batch import ConfigInput
-from flowwarden.run.cluster.jobs import Cluster, Items, labelled
-from flowwarden.run.cluster.parts import packed, unpacked
-from flowwarden.run.models import ModelInput, open_classifier
+from flowwarden.model.ingest_stats import warn_if_incomplete
+from flowwarden.run.analysis import Analysis
+from flowwarden.run.batch import ConfigInput, as_table, with_local
+from flowwarden.run.cluster.cluster import RDD, Cluster, Items
+from flowwarden.run.cluster.contacts import ClusterContacts
+from flowwarden.run.cluster.findings import ranked
+from flowwarden.run.cluster.flows import digested
+from flowwarden.run.cluster.reading import Batches, ClusterReader
+from flowwarden.run.cluster.session import connected
+from flowwarden.run.models import ModelInput, open_classifier, open_models
 
 DataFrame = Any
 _FINDING_COLUMNS = (
     "id string, kind string, severity string, source string, target string, port int, campaign string, "
-    "first_seen timestamp, last_seen timestamp, flows long, summary string, evidence string"
+    "first_seen timestamp, last_seen timestamp, flows long, summary string, evidence string, scope string"
 )
 _FLOW_COLUMNS = (
     "predicted string, score double, start timestamp, end timestamp, src_ip string, src_port long, dst_ip string, "
@@ -38,13 +45,20 @@ def detect(
     config: ConfigInput = None,
 ) -> DataFrame:
     """The findings, worst first. `flows` has the columns of any format that we read. Evidence is JSON text."""
-    session = flows.sparkSession
-    findings = batch.detect(_as_rdd(flows), local=local, models=models, config=config, spark=session)
-    rows = [
-        one.to_json() | {"first_seen": one.first_seen, "last_seen": one.last_seen, "evidence": json.dumps(one.evidence)}
-        for one in findings
-    ]
-    return session.createDataFrame(rows, _FINDING_COLUMNS)
+    session, analysis = flows.sparkSession, Analysis(with_local(config, local), open_models(models))
+    with connected(session) as cluster:
+        store = ClusterContacts(cluster, analysis, _as_rdd(flows))
+        findings = ranked(analysis, store, analysis.sites(store))
+    warn_if_incomplete(store.stats)
+    return session.createDataFrame(findings.mapPartitions(_shown_rows), _FINDING_COLUMNS)
+
+
+def _shown_rows(findings: Iterable[tuple[bool, bytes]]) -> Iterator[dict[str, Any]]:
+    for is_hidden, pickled in findings:
+        if not is_hidden:
+            finding: Finding = pickle.loads(pickled)
+            times = {"first_seen": finding.first_seen, "last_seen": finding.last_seen}
+            yield finding.to_json() | times | {"evidence": json.dumps(finding.evidence)}
 
 
 def score(flows: DataFrame, model: ModelInput, *, config: ConfigInput = None) -> DataFrame:
@@ -75,21 +89,22 @@ def score(flows: DataFrame, model: ModelInput, *, config: ConfigInput = None) ->
 
 
 def _score_flows(flows: DataFrame, classifier: Any, config: ConfigInput) -> DataFrame:
-    def digest(batches: Iterator[tuple[int, FlowBatch]]) -> Items:
+    def digest(batches: Batches) -> Items:
         for _, one in batches:
-            table = classifier.score(one).hstack(batch.as_table(one).select(list(COMMON_COLUMNS)))
-            yield "scores", packed(table.with_columns(pl.col("outcome").cast(pl.String)))
+            table = classifier.score(one).hstack(as_table(one).select(list(COMMON_COLUMNS)))
+            yield "scores", table.with_columns(pl.col("outcome").cast(pl.String))
 
-    session, reading = flows.sparkSession, {"statistics": False, "keep_bad_rows": True}
+    session = flows.sparkSession
     empty = session.createDataFrame([], _FLOW_COLUMNS)
     arrow_schema, options = empty.toArrow().schema, load_config(config).input
-    _, items, _ = Cluster(session.sparkContext).run(_as_rdd(flows), options, reading, classifier.needs_context, digest)
+    reader = ClusterReader(Cluster(session.sparkContext), _as_rdd(flows), options, statistics=False, keep_bad_rows=True)
+    tables = digested(reader, classifier.needs_context, digest).kept("scores")
 
     def opened(batches: Iterable[Any]) -> Iterator[Any]:
         for piece in (piece for one in batches for piece in one.column(0).to_pylist()):
-            yield from unpacked(piece).to_arrow().cast(arrow_schema).to_batches()
+            yield from pickle.loads(piece).to_arrow().cast(arrow_schema).to_batches()
 
-    pieces = session.createDataFrame(labelled(items, "scores").map(lambda piece: (piece,)), "piece binary")
+    pieces = session.createDataFrame(tables.map(lambda table: (pickle.dumps(table),)), "piece binary")
     return pieces.mapInArrow(opened, empty.schema)
 
 
@@ -103,13 +118,14 @@ def _tables(batches: Iterable[Any]) -> Iterator[Any]:
         if sum(map(len, held)) >= _ROWS_AT_ONCE:
             yield pyarrow.Table.from_batches(held)
             held = []
-    yield from [pyarrow.Table.from_batches(held)] if held else []
+    if held:
+        yield pyarrow.Table.from_batches(held)
 
 
-def _as_rdd(flows: DataFrame) -> Any:
+def _as_rdd(flows: DataFrame) -> RDD:
     def as_pieces(batches: Iterable[Any]) -> Iterator[Any]:
         import pyarrow
 
-        return (pyarrow.record_batch({"piece": [packed(pl.DataFrame(table))]}) for table in _tables(batches))
+        return (pyarrow.record_batch({"piece": [pickle.dumps(pl.DataFrame(table))]}) for table in _tables(batches))
 
-    return flows.mapInArrow(as_pieces, "piece binary").rdd.map(lambda row: unpacked(bytes(row[0])))
+    return flows.mapInArrow(as_pieces, "piece binary").rdd.map(lambda row: pickle.loads(bytes(row[0])))

@@ -119,7 +119,7 @@ def test_flows_go_from_s3_to_s3(spark, aws, moto_server, command, tmp_path):
 
 
 def test_split_parquet_is_scored_in_order_and_a_failed_job_leaves_nothing(spark, logs, command, tmp_path, monkeypatch):
-    monkeypatch.setattr(tasks, "_FEWEST_ROWS_TO_SPLIT", 10)
+    monkeypatch.setattr(tasks, "_MIN_ROWS_TO_SPLIT", 10)
     flowwarden.read_flows(tables.source(tables.kdd())).write_parquet(table := tmp_path / "kdd.parquet")
     flowwarden.train(table, method="decision-tree").save(model := tmp_path / "model")
     (out := tmp_path / "out").mkdir()

@@ -8,7 +8,7 @@ import polars as pl
 
 from flowwarden.model.flow import FlowBatch
 from flowwarden.tables.parts import LocalParts
-from flowwarden.tables.spill import Load, Partitions, Shelf
+from flowwarden.tables.spill import Load, Partitions, SpillBuffer
 
 _SPANS_S = {"minute": 60, "hour": 3600}
 _MEASURES = {
@@ -19,7 +19,7 @@ _MEASURES = {
     "same_service_flows": "flows",
 }
 CONTEXT_UNITS = {f"source_{name}_in_{span}": unit for span in _SPANS_S for name, unit in _MEASURES.items()}
-_MOST_RECENT_FLOWS = 500_000
+_MAX_RECENT_FLOWS = 500_000
 _ROW, _BATCH = "_row", "_batch"
 
 
@@ -49,7 +49,7 @@ class RecentContext:
     def add(self, flows: pl.DataFrame) -> pl.DataFrame:
         keys = _keys(flows)
         earlier = [frame.filter(pl.col("src_ip").is_in(keys["src_ip"].implode())) for frame in self._recent]
-        self._recent = [pl.concat([*self._recent, keys], rechunk=True).tail(_MOST_RECENT_FLOWS)]
+        self._recent = [pl.concat([*self._recent, keys], rechunk=True).tail(_MAX_RECENT_FLOWS)]
         return flows.hstack(add_context(pl.concat([*earlier, keys])).tail(len(flows)).select(list(CONTEXT_UNITS)))
 
 
@@ -59,16 +59,16 @@ def _keys(flows: pl.DataFrame) -> pl.DataFrame:
 
 def with_context(batches: Iterable[FlowBatch]) -> Iterator[FlowBatch]:
     """The same batches in the same order, once all have been seen. They wait on disk if they must."""
-    by_source, shelf, waiting = Partitions(pl.col("src_ip")), Shelf(), []
+    by_source, buffer, waiting = Partitions(pl.col("src_ip")), SpillBuffer(), []
     for number, batch in enumerate(batches):
         by_source.add(_keys(batch.frame).with_columns(pl.lit(number, pl.UInt32).alias(_BATCH)).with_row_index(_ROW))
-        waiting.append((shelf.put(batch.frame), replace(batch, frame=pl.DataFrame())))
+        waiting.append((buffer.put(batch.frame), replace(batch, frame=pl.DataFrame())))
     contexts: defaultdict[int, list[Load]] = defaultdict(list)
     for measured in LocalParts(by_source.loads).map(
         lambda part: add_context(part).select(_BATCH, _ROW, *CONTEXT_UNITS)
     ):
         for (number,), rows in measured.partition_by(_BATCH, as_dict=True, include_key=False).items():
-            contexts[number].append(shelf.put(rows))
+            contexts[number].append(buffer.put(rows))
     for number, (load_flows, batch) in enumerate(waiting):
         context = pl.concat(load() for load in contexts.pop(number)).sort(_ROW).drop(_ROW)
         yield replace(batch, frame=load_flows().hstack(context))

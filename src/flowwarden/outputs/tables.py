@@ -13,7 +13,7 @@ from flowwarden.files import written_whole
 from flowwarden.inputs import s3
 from flowwarden.model.flow import COMMON_COLUMNS, with_text_addresses
 from flowwarden.outputs.text import without_formulas
-from flowwarden.tables.spill import Load, Shelf
+from flowwarden.tables.spill import Load, SpillBuffer
 
 SUFFIXES = (".parquet", ".csv")
 _ISO_TIME = "%Y-%m-%dT%H:%M:%S%.6fZ"
@@ -34,12 +34,12 @@ class TableWriter:
 
     def __init__(self, empty: pl.DataFrame) -> None:
         self._empty = empty
-        self._shelf = Shelf()
+        self._buffer = SpillBuffer()
         self._tables: list[pl.LazyFrame] = []
         self.rows = 0
 
     def add(self, table: pl.DataFrame) -> None:
-        self.add_later(self._shelf.put(table), table.schema, len(table))
+        self.add_later(self._buffer.put(table), table.schema, len(table))
 
     def add_later(self, load: Load, schema: pl.Schema, rows: int) -> None:
         """A table that is loaded only when its turn to be written comes."""

@@ -25,7 +25,8 @@ from flowwarden.run.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from flowwarden.detection.baseline.model import Baseline
-    from flowwarden.run.cluster.jobs import Cluster
+    from flowwarden.run.cluster.cluster import Cluster
+    from flowwarden.run.cluster.contacts import ClusterContacts
     from flowwarden.run.profiles import Profiles
 
 Spark = Any  # a master's URL, a SparkSession, or None
@@ -72,15 +73,20 @@ def detect(
 def _detect_once(
     analysis: Analysis, inputs: Inputs, cluster: "Cluster | None", with_profiles: bool
 ) -> tuple[Detection, "Profiles"]:
-    intake, stats = ingest(analysis, inputs, cluster)
-    sites = analysis.sites(intake)
-    findings = analysis.findings(intake, sites) + analysis.without_addresses(intake.scores, intake.unaddressed)
-    result = analysis.detection(findings, analysis.local_networks(sites), stats)
+    store, stats = ingest(analysis, inputs, cluster)
+    sites = analysis.sites(store)
+    if isinstance(store, Intake):
+        findings = analysis.findings(store, sites) + analysis.without_addresses(store.scores, store.unaddressed)
+        result = analysis.detection(findings, analysis.local_networks(sites), stats)
+    else:
+        from flowwarden.run.cluster.findings import detection
+
+        result = detection(analysis, store, sites)
     if not with_profiles:
         return result, {}
     from flowwarden.run.profiles import profiles_of_contacts
 
-    return result, profiles_of_contacts(intake, result.local)
+    return result, profiles_of_contacts(store, result.local)
 
 
 def learn_baseline(
@@ -107,7 +113,14 @@ def on_cluster(spark: Spark) -> AbstractContextManager["Cluster | None"]:
     return connected(spark)
 
 
-def ingest(analysis: Analysis, inputs: Inputs, cluster: "Cluster | None" = None) -> tuple[Intake, IngestStats]:
+def ingest(
+    analysis: Analysis, inputs: Inputs, cluster: "Cluster | None" = None
+) -> tuple["Intake | ClusterContacts", IngestStats]:
+    if cluster:
+        from flowwarden.run.cluster.contacts import ClusterContacts
+
+        store = ClusterContacts(cluster, analysis, inputs)
+        return store, store.stats
     reader = analysis.reader(inputs)
     (pipeline := Pipeline(analysis, reader.stats)).read(reader)
     return pipeline.intake, reader.stats

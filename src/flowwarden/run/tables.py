@@ -16,7 +16,7 @@ from flowwarden.model.flow import FlowBatch
 from flowwarden.model.ingest_stats import IngestStats
 from flowwarden.model.labels import BENIGN
 from flowwarden.outputs.tables import SUFFIXES, empty_flows, table_file
-from flowwarden.run.batch import Inputs, Spark, as_table, no_scores, on_cluster, score_table
+from flowwarden.run.batch import Inputs, Spark, as_table, no_scores, score_table
 from flowwarden.run.models import ModelInput, for_models, open_classifier
 from flowwarden.threads import one_ahead
 
@@ -88,20 +88,15 @@ def _write(
                 for writer, table in zip(writers, tables, strict=True):
                     writer.add(table)
         else:
-            from flowwarden.run.cluster.handover import handover_beside
+            from flowwarden.run.cluster.flows import map_batches
+            from flowwarden.run.cluster.reading import ClusterReader
+            from flowwarden.run.cluster.session import connected
+            from flowwarden.run.cluster.staging import staging_beside
 
-            handover = scratch.enter_context(handover_beside(destinations[0], options.s3_endpoint))
-            cluster = scratch.enter_context(on_cluster(spark))
-            assert cluster
-            needs_context = any(model.needs_context for model in classifiers)
-            batches, stats = cluster.digest(
-                inputs,
-                options,
-                reading,
-                needs_context,
-                lambda batch: [handover.put(table) for table in tables_of(batch)],
-            )
-            for parcels in batches:
-                for writer, parcel in zip(writers, parcels, strict=True):
-                    writer.add_later(handover.loader(parcel), parcel.schema, parcel.rows)
+            folder = scratch.enter_context(staging_beside(destinations[0], options.s3_endpoint))
+            spread = ClusterReader(scratch.enter_context(connected(spark)), inputs, options, **reading)
+            stats, needs_context = spread.stats, any(model.needs_context for model in classifiers)
+            for staged in map_batches(spread, needs_context, lambda batch: list(map(folder.put, tables_of(batch)))):
+                for writer, one in zip(writers, staged, strict=True):
+                    writer.add_later(folder.loader(one), one.schema, one.rows)
     return stats, [writer.rows for writer in writers]

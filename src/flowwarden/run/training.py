@@ -26,7 +26,7 @@ from flowwarden.run.labels import read_labels
 from flowwarden.threads import one_ahead
 
 if TYPE_CHECKING:
-    from flowwarden.run.cluster.jobs import Cluster
+    from flowwarden.run.cluster.cluster import Cluster
 
 LabelsInput = str | os.PathLike[str] | None
 Split = Literal["random", "time", "host"]
@@ -40,7 +40,11 @@ def read_examples(
     options = load_config(config).input
     rules = read_labels(labels, options.date_order) if labels else None
     if cluster:
-        sampler, stats = cluster.sample(inputs, options, rules)
+        from flowwarden.run.cluster.flows import sample
+        from flowwarden.run.cluster.reading import ClusterReader
+
+        spread = ClusterReader(cluster, inputs, options)
+        sampler, stats = sample(spread, rules), spread.stats
     else:
         reader, sampler = FlowReader(inputs, options), Sampler(rules)
         for batch in one_ahead(with_context(reader) if rules else reader):

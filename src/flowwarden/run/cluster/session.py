@@ -13,10 +13,10 @@ from threading import Thread
 from typing import Any
 
 from flowwarden.errors import FlowwardenError, import_extra
-from flowwarden.run.cluster.jobs import Cluster
+from flowwarden.run.cluster.cluster import Cluster
 
 _CONNECT_S, _REGISTER_S = 5, 22
-_CAUSE = re.compile(r"(?m)^(?:Caused by: )?(?:[\w$]+\.)*(\w+(?:Error|Exception)): (.+)$")
+_CAUSE = re.compile(r"(?m)^(?:Caused by: )?((?:[\w$]+\.)*)(\w+(?:Error|Exception)): (.+)$")
 
 
 @contextmanager
@@ -38,17 +38,18 @@ def connected(spark: Any) -> Iterator[Cluster]:
 
 
 def _cause(trace: str) -> str:
+    """Spark hands on an executor's error only as the text of its traceback."""
     causes = _CAUSE.findall(trace)
-    for name, message in causes:
-        if name in ("FlowwardenError", "UnreadableError", "InaccessibleError"):
+    for module, name, message in causes:
+        if module.startswith("flowwarden."):
             return message
         if name == "ModuleNotFoundError":
             return f"Spark's executors: {message}; install flowwarden there, or set PYSPARK_PYTHON (docs/spark.md)"
-    return f"the Spark job failed: {': '.join(causes[-1]) if causes else trace.strip()[:300]}"[:500]
+    return f"the Spark job failed: {': '.join(causes[-1][1:]) if causes else trace.strip()[:300]}"[:500]
 
 
 def _session(url: str) -> tuple[Any, bool]:
-    from pyspark.find_spark_home import _find_spark_home
+    import pyspark
     from pyspark.sql import SparkSession
 
     if active := SparkSession.getActiveSession():
@@ -57,7 +58,9 @@ def _session(url: str) -> tuple[Any, bool]:
         raise FlowwardenError("--spark needs Java 17 or later: install it, or set JAVA_HOME")
     builder = SparkSession.builder.master(url).appName("flowwarden").config("spark.ui.showConsoleProgress", "false")
     if url.startswith("local"):
-        os.environ.setdefault("SPARK_HOME", _find_spark_home())
+        # A local cluster starts its executors from there. Installed by pip, the package is Spark's home.
+        if ((package := Path(pyspark.__file__).parent) / "jars").is_dir():
+            os.environ.setdefault("SPARK_HOME", str(package))
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         builder = builder.config("spark.ui.enabled", "false")
@@ -79,7 +82,7 @@ def _session(url: str) -> tuple[Any, bool]:
         raise FlowwardenError(f"{url}: it does not answer as a Spark master")
     if isinstance(started[0], Exception):
         said = _CAUSE.findall(f"{started[0]}\n{log.read_text(errors='replace')}")
-        raise FlowwardenError(f"{url}: Spark did not start: {said[0][1] if said else str(started[0]).splitlines()[0]}")
+        raise FlowwardenError(f"{url}: Spark did not start: {said[0][-1] if said else str(started[0]).splitlines()[0]}")
     log.unlink()
     return started[0], True
 

@@ -16,18 +16,18 @@ from flowwarden.tables.spill import Load
 
 
 @dataclass(frozen=True)
-class Parcel:
+class StagedTable:
     place: str
     schema: pl.Schema
     rows: int
 
 
 @dataclass(frozen=True)
-class Handover:
+class StagingFolder:
     folder: str
     connection: s3.Connection | None
 
-    def put(self, table: pl.DataFrame) -> Parcel:
+    def put(self, table: pl.DataFrame) -> StagedTable:
         """Each attempt of a task writes under new names, and only the one that succeeds reports them."""
         place, data = f"{self.folder}/{uuid.uuid4().hex}", table.write_ipc_stream(None, compression="lz4").getvalue()
         if self.connection:
@@ -40,32 +40,32 @@ class Handover:
             raise FlowwardenError(
                 f"{Path(self.folder).parent}: executors cannot see this folder; write to a shared one or to S3"
             )
-        return Parcel(place, table.schema, len(table))
+        return StagedTable(place, table.schema, len(table))
 
-    def loader(self, parcel: Parcel) -> Load:
+    def loader(self, staged: StagedTable) -> Load:
         def load() -> pl.DataFrame:
             if self.connection is None:
-                return pl.read_ipc_stream(Path(parcel.place).read_bytes())
-            bucket, key = s3.split_url(parcel.place)
-            with aws_errors(parcel.place):
+                return pl.read_ipc_stream(Path(staged.place).read_bytes())
+            bucket, key = s3.split_url(staged.place)
+            with aws_errors(staged.place):
                 return pl.read_ipc_stream(self.connection.client.get_object(Bucket=bucket, Key=key)["Body"].read())
 
         return load
 
 
 @contextmanager
-def handover_beside(destination: str, s3_endpoint: str | None) -> Iterator[Handover]:
+def staging_beside(destination: str, s3_endpoint: str | None) -> Iterator[StagingFolder]:
     name = f".flowwarden-{uuid.uuid4().hex}"
     if not destination.startswith("s3://"):
         (folder := Path(destination).absolute().with_name(name)).mkdir()
         try:
-            yield Handover(str(folder), None)
+            yield StagingFolder(str(folder), None)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
         return
     url, connection = f"{destination.rpartition('/')[0]}/{name}", s3.Connection(s3_endpoint)
     try:
-        yield Handover(url, connection)
+        yield StagingFolder(url, connection)
     finally:
         for source in list(s3.list_objects(connection, f"{url}/", None, None)):
             bucket, key = s3.split_url(source.name)
