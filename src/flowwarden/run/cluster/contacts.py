@@ -1,5 +1,6 @@
 """The executors as a store of contacts. They need no folder in common."""
 
+import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -31,6 +32,14 @@ class _Piece(NamedTuple):
     rows: pl.DataFrame
 
 
+class _Sealed(NamedTuple):
+    """A piece that a task can pass over without opening it."""
+
+    table: Table
+    day: int
+    pickled_rows: bytes
+
+
 class _Totals(NamedTuple):
     """Of one task's `Intake`."""
 
@@ -60,11 +69,16 @@ class ClusterContacts:
     def days(self) -> list[int]:
         return sorted(self._row_counts)
 
+    def row_count(self, day: int) -> int:
+        """There are at most as many contacts."""
+        return int(self._row_counts[day].sum())
+
     def site_hosts(self, day: int) -> pl.DataFrame:
         return self._site_hosts.get(day, SITE_HOSTS.to_frame())
 
     def shares(self, days: Iterable[int]) -> SparkParts[Share]:
-        return SparkParts(self.cluster, self._pieces.mapPartitions(_as_share))
+        """Whatever the days, the same sources are in the same partition."""
+        return SparkParts(self.cluster, self._pieces.mapPartitions(partial(_as_share, set(days))))
 
 
 def cluster_share_ranges(cluster: Cluster, row_counts: Sequence[Array]) -> list[range]:
@@ -115,15 +129,16 @@ def _union(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([first, second]).unique()
 
 
-def _by_share(ranges: list[range], piece: _Piece) -> Iterator[tuple[int, _Piece]]:
+def _by_share(ranges: list[range], piece: _Piece) -> Iterator[tuple[int, _Sealed]]:
     share_of_bucket = pl.Series([share for share, buckets in enumerate(ranges) for _ in buckets], dtype=pl.UInt8)
     for share, rows in split(piece.rows, share_of_bucket.gather(piece.rows["bucket"])):
-        yield share, piece._replace(rows=rows)
+        yield share, _Sealed(piece.table, piece.day, pickle.dumps(rows))
 
 
-def _as_share(pieces: Iterable[_Piece]) -> Iterator[Share]:
+def _as_share(days: set[int], pieces: Iterable[_Sealed]) -> Iterator[Share]:
     """A share's days together may be larger than a task's memory."""
     buffer, loads = SpillBuffer(), defaultdict[tuple[Table, int], list[Load]](list)
-    for table, day, rows in pieces:
-        loads[table, day].append(buffer.put(rows))
+    for table, day, pickled_rows in pieces:
+        if day in days:
+            loads[table, day].append(buffer.put(pickle.loads(pickled_rows)))
     yield NamedShare(lambda table, day: [load() for load in loads[table, day]])

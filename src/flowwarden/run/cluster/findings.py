@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from flowwarden.detection.judging import Sites, by_rule
+from flowwarden.detection.judging import Judge, Sites, by_rule
 from flowwarden.model.finding import Finding
 from flowwarden.run.analysis import Analysis, Detection
 from flowwarden.run.cluster.cluster import RDD, REPORT, Items, SparkParts, shuffled
@@ -21,6 +21,8 @@ from flowwarden.triage.suppression import Suppressions
 _FINDINGS, _CAMPAIGNS = "findings", "campaigns"
 # The driver's Java holds one partition at a time.
 _PARTITION_FINDINGS = 10_000
+# The driver holds the rules' surveys of the days that are judged together. But each stretch also needs the day before.
+_MIN_STRETCH_DAYS, _MIN_STRETCH_ROWS = 3, 2**21
 
 
 class FindingFile(Sequence[Finding]):
@@ -75,13 +77,36 @@ def ranked(analysis: Analysis, store: ClusterContacts, sites: Sites) -> RDD:
 
 
 def _unranked(analysis: Analysis, store: ClusterContacts, sites: Sites) -> RDD:
-    judge, spread = analysis.judge, store.cluster.spread
-    of_sources, of_targets, _ = judge.signals(store.shares(sites), set(sites), sites)
+    judge, cluster = analysis.judge, store.cluster
+    findings = cluster.spread(analysis.without_addresses(store.scores, store.unaddressed))
+    if not (stretches := [_signals(judge, store, sites, days) for days in _stretches(store)]):
+        return findings
+    signals = cluster.context.union(stretches).partitionBy(stretches[0].getNumPartitions(), int).values()
+    return findings.union(signals.mapPartitions(lambda tables: judge.findings(by_rule(tables))))
+
+
+def _stretches(store: ClusterContacts) -> Iterator[list[int]]:
+    days: list[int] = []
+    rows = 0
+    for day in store.days():
+        days.append(day)
+        rows += store.row_count(day)
+        if len(days) >= _MIN_STRETCH_DAYS and rows >= _MIN_STRETCH_ROWS:
+            yield days
+            days, rows = [], 0
+    if days:
+        yield days
+
+
+def _signals(judge: Judge, store: ClusterContacts, sites: Sites, days: list[int]) -> RDD:
+    """By the number of their share. Those of the targets come last."""
+    needed = {day: sites[day] for day in (days[0] - 1, *days) if day in sites}
+    of_sources, of_targets, _ = judge.signals(store.shares(needed), days, needed)
     assert isinstance(of_sources, SparkParts)
-    findings = of_sources.rdd.union(spread([of_targets])).flatMap(lambda tables: judge.findings(by_rule([tables])))
-    if without_addresses := analysis.without_addresses(store.scores, store.unaddressed):
-        return findings.union(spread(without_addresses))
-    return findings
+    parts = of_sources.rdd.union(store.cluster.spread([of_targets]))
+    numbered = parts.mapPartitionsWithIndex(lambda number, every: ((number, tables) for tables in every))
+    # Past a shuffle, the driver no longer holds the function that has the surveys.
+    return numbered.partitionBy(parts.getNumPartitions(), int)
 
 
 def _task_of(key: str, task_count: int) -> int:
