@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 import re
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from threading import Thread
 
 import polars as pl
@@ -17,10 +19,16 @@ from polars.testing import assert_frame_equal
 import flowwarden
 from flowwarden import spark as frames
 from flowwarden.config import Config
-from flowwarden.run.cluster import session, tasks
+from flowwarden.errors import FlowwardenError
+from flowwarden.history.manifest import stored_entries
+from flowwarden.history.tables import HistorySettings
+from flowwarden.run.cluster import findings, session, tasks
 from flowwarden.run.tables import write_flows
+from flowwarden.state.database import State
+from flowwarden.triage.suppression import Suppression
+from tests.detection.test_logged_logins import LIKE_LOGINS, ssh_log
 from tests.support import renderers, tables, traffic
-from tests.support.processes import FLOWWARDEN
+from tests.support.processes import FLOWWARDEN, stored
 from tests.test_docs import ROOT, examples
 
 pytestmark = pytest.mark.xdist_group("spark")
@@ -31,8 +39,10 @@ DAY = traffic.eventful_day() + traffic.periodic(port=4444)
 @pytest.fixture(scope="module")
 def spark(program, moto_server):
     program("java")
-    os.environ["PYSPARK_SUBMIT_ARGS"] = "--conf spark.sql.shuffle.partitions=2 pyspark-shell"
-    started, _ = session._session(URL)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYSPARK_SUBMIT_ARGS", "--conf spark.sql.shuffle.partitions=2 pyspark-shell")
+        patch.setenv("AWS_ENDPOINT_URL", moto_server)
+        started, _ = session._session(URL)
     # Commands run in this thread, and use its session.
     started._jvm.SparkSession.setActiveSession(started._jsparkSession)
     yield started
@@ -55,8 +65,29 @@ def rules(tmp_path_factory):
     return path
 
 
-def as_json(findings):
-    return [finding.to_json() for finding in findings]
+@pytest.fixture(scope="module")
+def model(logs, rules):
+    """It needs host-window features."""
+    return flowwarden.train(logs, labels=rules, method="decision-tree")
+
+
+def as_json(found):
+    return [finding.to_json() for finding in found]
+
+
+def assert_same_with_states(runs, spark, folder, config=None, **options):
+    """Each run is its input, and whether Spark reads it. The other state never sees Spark."""
+    for inputs, uses_spark in runs:
+        expected = flowwarden.detect(inputs, state=folder / "here", **options)
+        found = flowwarden.detect(
+            inputs, state=folder / "there", config=config, spark=spark if uses_spark else None, **options
+        )
+        assert as_json(found) == as_json(expected)
+        assert (found.stats.flows, found.stats.known) == (expected.stats.flows, expected.stats.known)
+    assert as_json(stored(folder / "there")) == as_json(stored(folder / "here")) != []
+    with State(folder / "here") as here, State(folder / "there") as there:
+        assert here.pairs("SELECT address, profile FROM hosts") == there.pairs("SELECT address, profile FROM hosts")
+        return {entry.name for entry in stored_entries(there)}
 
 
 def executors():
@@ -81,6 +112,8 @@ def test_the_cloud_vms_findings_are_those_of_one_machine_though_an_executor_dies
         killed[0].send_signal(signal.SIGKILL)
 
     monkeypatch.setattr(tasks, "_TASK_BYTES", task_bytes)
+    monkeypatch.setattr(findings, "_MIN_STRETCH_DAYS", 1)
+    monkeypatch.setattr(findings, "_MIN_STRETCH_ROWS", 1)
     killed, killer = [], Thread(target=kill_one, daemon=True)
     if "vpc" in name:
         killer.start()
@@ -89,8 +122,8 @@ def test_the_cloud_vms_findings_are_those_of_one_machine_though_an_executor_dies
     assert len(killed) == ("vpc" in name)
 
 
-def test_own_labels_train_the_same_model_which_finds_and_scores_the_same(spark, logs, rules, command, tmp_path):
-    here, there = (flowwarden.train(logs, labels=rules, method="decision-tree", spark=on) for on in (None, spark))
+def test_own_labels_train_the_same_model_which_finds_and_scores_the_same(spark, logs, rules, model, command, tmp_path):
+    here, there = model, flowwarden.train(logs, labels=rules, method="decision-tree", spark=spark)
     here.save(tmp_path / "here"), there.save(tmp_path / "there")
     assert (tmp_path / "here").read_bytes() == (tmp_path / "there").read_bytes()
     assert as_json(flowwarden.detect(logs, models=[here], spark=spark)) == as_json(
@@ -104,6 +137,76 @@ def test_own_labels_train_the_same_model_which_finds_and_scores_the_same(spark, 
 
 def test_a_baseline_is_the_same(spark, logs):
     assert flowwarden.learn_baseline(logs, spark=spark).tables == flowwarden.learn_baseline(logs).tables
+
+
+def test_findings_are_weighed_together_and_suppressed_on_the_executors(spark, logs, tmp_path, monkeypatch):
+    monkeypatch.setattr(findings, "_PARTITION_FINDINGS", 3)
+    crowd = [replace(one, src=f"198.18.{n % 6}.{n % 250 + 1}") for n, one in enumerate(traffic.flood(attempts=9000))]
+    logins = traffic.guessing("203.0.113.77", **LIKE_LOGINS)
+    (tmp_path / "conn.log").write_bytes(renderers.zeek(DAY + traffic.later(crowd, 7200) + logins))
+    (tmp_path / "ssh.log").write_bytes(ssh_log(logins, accepted=False))
+    options = {"config": Config(suppress=[Suppression("port_scan")]), "models": [flowwarden.learn_baseline(logs)]}
+    found, expected = (flowwarden.detect(tmp_path, spark=on, **options) for on in (spark, None))
+    assert (as_json(found), as_json(found.hidden)) == (as_json(expected), as_json(expected.hidden))
+    assert (found[0], found[-2:], found.suppressed) == (expected[0], expected[-2:], 1)
+    floods = {one.source: one.campaign for one in found if one.kind == "flood"}
+    assert floods[None] is not None and floods[None] == floods["203.0.113.9"]
+    assert ("brute_force", "203.0.113.77") in tables.kinds_and_sources(found)
+
+
+def test_input_without_traffic_has_nothing_to_judge(spark, command, tmp_path):
+    (log := tmp_path / "conn.log").write_bytes(renderers.zeek(DAY))
+    arguments = ["detect", log, "--until", "2020-01-01", "--fail-on", "low"]
+    assert command(*arguments, "--spark", URL) == command(*arguments)
+    assert command(*arguments, "--spark", URL, "--state", tmp_path / "state").out.startswith("Nothing to judge")
+
+
+def test_repeated_and_overlapping_runs_on_a_state_are_those_of_one_machine(spark, model, tmp_path):
+    # Midnight is the edge of a day and of a period. Requests and their replies are in different files.
+    night, logins = traffic.later(DAY, 43200 - 700), traffic.guessing("203.0.113.77", **LIKE_LOGINS)
+    records = list(renderers.aws_records(night[1::2]))
+    still_open = traffic.Connection(0, traffic.CLIENT, traffic.OUTSIDER, 443, sent=9**10, received=9, duration_s=3600)
+    contents = {
+        "conn-0.log": renderers.zeek(night[0::4] + logins),
+        "ssh.log": ssh_log(logins, accepted=False),
+        "vpc-0.log": renderers.lines(renderers.aws_lines(records[0::2])),
+        "conn_long.log": renderers.zeek([still_open]),
+        "vpc-1.log": renderers.lines(renderers.aws_lines(records[1::2])),
+        "conn-1.log": renderers.zeek([*night[2::4], replace(still_open, duration_s=7200)]),
+    }
+    files = [tmp_path / name for name in contents]
+    for path in files:
+        path.write_bytes(contents[path.name])
+    runs = [(files[:4], True), (files[2:5], False), (files, True), (files, False)]
+    assert_same_with_states(runs, spark, tmp_path, models=[model])
+
+
+def test_the_cloud_vms_days_go_into_a_history_in_s3(spark, data, aws, tmp_path):
+    (s3 := aws("s3")).create_bucket(Bucket="sparked-history")
+    first, second = data / "flows/rita-cloud-vm/2024-04-19", data / "flows/rita-cloud-vm-as-vpc/2024-04-20.log.gz"
+    config = Config(history=HistorySettings("s3://sparked-history/a"))
+    entries = assert_same_with_states([([first, second], True)], spark, tmp_path, config)
+    objects = s3.list_objects_v2(Bucket="sparked-history")["Contents"]
+    assert {one["Key"].removeprefix("a/") for one in objects} == entries
+
+
+def test_a_file_of_the_history_that_an_executor_finds_damaged_is_dropped_and_told(spark, tmp_path):
+    for day in range(2):
+        (tmp_path / f"{day}.log").write_bytes(renderers.zeek(traffic.later(traffic.scan(), day * 86400)))
+    flowwarden.detect(tmp_path / "0.log", state=(state := tmp_path / "state"))
+    (contacts,) = state.glob("history/contacts/*/*.parquet")
+    contacts.write_bytes(b"damaged")
+    assert len(flowwarden.detect(tmp_path / "1.log", state=state, spark=spark)) == 1 and not contacts.exists()
+    with State(state) as opened:
+        assert opened.value("SELECT count(*) FROM audit WHERE action = 'dropped'") == 1
+
+
+def test_a_history_that_executors_cannot_see_gives_one_line(spark, logs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # Each process has a working folder of its own.
+    config = Config(history=HistorySettings("/proc/self/cwd/history"))
+    with pytest.raises(FlowwardenError, match=r"^Spark's executors cannot see the history's folder; [^\n]*$"):
+        flowwarden.detect(logs, state=tmp_path / "state", config=config, spark=spark)
 
 
 def test_flows_go_from_s3_to_s3(spark, aws, moto_server, command, tmp_path):
@@ -144,14 +247,15 @@ def test_flibcm_maxout_meets_its_target_with_the_executors(spark, data):
 def test_a_data_frame_of_records_gives_findings_and_scores(spark, rules, tmp_path):
     (log := tmp_path / "vpc.log").write_bytes(renderers.aws(DAY))
     records = spark.read.csv(str(log), sep=" ", header=True).repartition(3)
-    assert [row.id for row in frames.detect(records).collect()] == [finding.id for finding in flowwarden.detect(log)]
+    rows = [(row.id, row.scope, json.loads(row.evidence)) for row in frames.detect(records).collect()]
+    assert rows == [(finding.id, finding.scope, finding.evidence) for finding in flowwarden.detect(log)]
     model = flowwarden.train(log, labels=rules, method="decision-tree")
     assert frames.score(records, model).filter("predicted = 'brute_force' AND src_ip = '203.0.113.8'").count() == 40
 
 
-def test_the_manuals_example_runs(spark, logs, rules, tmp_path):
+def test_the_manuals_example_runs(spark, logs, model, tmp_path):
     flowwarden.read_flows(logs).write_parquet(tmp_path / "flows.parquet")
-    flowwarden.train(logs, labels=rules, method="decision-tree").save(tmp_path / "own.model")
+    model.save(tmp_path / "own.model")
     (example,) = examples(ROOT / "docs/spark.md", "python")
     exec(re.sub(r'"(flows.parquet|own.model)"', rf'"{tmp_path}/\1"', example), names := {"spark": spark})
     assert names["findings"].count() == len(flowwarden.detect(logs)) and names["scores"].count() == len(DAY)

@@ -19,7 +19,7 @@ _SMALL_PIECE_ROWS = 2**10
 
 
 def compact(store: Store, table: Table, day: int, part: str, merge: Merge | None = None) -> None:
-    while entries := _crowded_tier(store.entries(table, day, part)):
+    while store.may_compact and (entries := _crowded_tier(store.entries(table, day, part))):
         try:
             written = store.files.write(table, day, _joined(store, entries, merge), part)
         except LostFileError as error:

@@ -36,6 +36,8 @@ class Store:
         """A writer must hold the state's "watch" lock. Readers need none."""
         self._state, self._is_writer = state, is_writer
         self.settings = settings or HistorySettings()
+        # Not while other processes add to the same parts.
+        self.may_compact = True
         # The files that were found missing or damaged, and dropped.
         self.lost: list[Entry] = []
         self._audits: list[tuple[float, str, str, str]] = []

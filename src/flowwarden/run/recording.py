@@ -32,7 +32,7 @@ from flowwarden.state.suppressions import in_force, set_configured
 from flowwarden.triage.ranking import order
 
 if TYPE_CHECKING:
-    from flowwarden.run.cluster.jobs import Cluster
+    from flowwarden.run.cluster.cluster import Cluster
 
 MOST_NAMED_FILES, _MAX_NAMED_FINDINGS = 20, 20
 _log = logging.getLogger("flowwarden")
@@ -67,15 +67,22 @@ def detect_with_state(
 
     The findings are those that go on within the input's time, whole, without what the state's suppressions hide.
     """
-    config, reader = analysis.config, analysis.reader(inputs)
-    destinations = config.destinations()
+    config, reader = analysis.config, None if cluster else analysis.reader(inputs)
+    stats, destinations = reader.stats if reader else IngestStats(), config.destinations()
     with _writing_whole(folder) as state:
-        pipeline = resuming.resumed_pipeline(state, analysis, reader.stats, has_positions=False)
+        pipeline = resuming.resumed_pipeline(state, analysis, stats, has_positions=False)
         history = pipeline.history
         _stop_waiting(pipeline)
-        pipeline.read(reader)
-        reviewer, span_us, now_s = resuming.resumed_reviewer(state, pipeline), pipeline.span_us, time.time()
-        outcome = reviewer.review(pipeline.changed_days, span_us)
+        reviewer = resuming.resumed_reviewer(state, pipeline)
+        if reader:
+            pipeline.read(reader)
+            outcome = reviewer.review(pipeline.changed_days, pipeline.span_us)
+        elif cluster:
+            from flowwarden.run.cluster.stored import added_to_history
+
+            with added_to_history(cluster, state, pipeline, inputs) as store:
+                outcome = reviewer.review(pipeline.changed_days, pipeline.span_us, store)
+        span_us, now_s = pipeline.span_us, time.time()
         pipeline.changed_days = set()
         findings = [*outcome.findings, *analysis.without_addresses(*pipeline.unaddressed)]
         history.expire(now_s)
@@ -85,14 +92,14 @@ def detect_with_state(
             set_configured(state, config.suppress, now_s)
             enqueue_alerts(state, destinations, store_findings(state, findings, now_s))
             withdrawn = withdraw_others(state, findings, outcome.judged, now_s) if outcome.judged else []
-            _describe_run(state, hosts, reader.stats, reviewer.local)
+            _describe_run(state, hosts, stats, reviewer.local)
             if config.states_response:
                 remember_response(state, response_for(state, config), config)
             resuming.save_progress(state, pipeline, reviewer)
         history.after_commit()
         tell_withdrawn(withdrawn)
         current = sorted((one for one in findings if _is_within(one, span_us)), key=order)
-        result = Detection(current, reviewer.local, stats=reader.stats).without(in_force(state, now_s))
+        result = Detection(current, reviewer.local, stats=stats).without(in_force(state, now_s))
         return replace(result, unsent=finish_delivery(state, destinations)), hosts
 
 

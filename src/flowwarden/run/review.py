@@ -7,6 +7,7 @@ import polars as pl
 
 from flowwarden.context.site import Site
 from flowwarden.detection.judging import Judge, Tables
+from flowwarden.detection.share import ContactStore
 from flowwarden.detection.signals import NO_SIGNALS, stacked
 from flowwarden.history.files import Selection, is_among
 from flowwarden.history.history import History
@@ -52,9 +53,17 @@ class Reviewer:
             self._local = self._analysis.local_networks(self._analysis.sites(store, store.days()[-1:]))
         return self._local
 
-    def review(self, changed_days: Collection[int], also_within_us: tuple[int, int] | None = None) -> Outcome:
-        """Stores the days' new signals, and gives the findings of the hosts whose signals changed, or touch that span."""
-        store = StoredContacts(self._history)
+    def review(
+        self,
+        changed_days: Collection[int],
+        also_within_us: tuple[int, int] | None = None,
+        store: ContactStore | None = None,
+    ) -> Outcome:
+        """Stores the days' new signals, and gives the findings of the hosts whose signals changed, or touch that span.
+
+        A `store` gives the history's contacts from elsewhere, such as a cluster.
+        """
+        store = store or StoredContacts(self._history)
         # What is given again of an expired day is less than the next day was judged with.
         following = {day + 1 for day in changed_days if not self._history.has_expired(day)}
         if not (days := {*changed_days, *following.intersection(store.days())}):
