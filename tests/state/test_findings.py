@@ -28,7 +28,7 @@ def finding(name, first_hour=1, last_hour=2, **fields):
 def judge(state, findings, now_s, **judged):
     """The alerts."""
     alerts = store_findings(state, findings, now_s)
-    withdraw_others(state, findings, replace(FIRST_DAY, **judged), now_s)
+    withdraw_others(state, {one.id for one in findings}, replace(FIRST_DAY, **judged), now_s)
     return alerts
 
 

@@ -1,6 +1,7 @@
 """The pipeline without end: it takes deliveries, and judges what has changed. The wall clock comes from the caller."""
 
 import secrets
+from copy import copy
 from dataclasses import replace
 
 import polars as pl
@@ -138,9 +139,14 @@ class LiveAnalysis:
     def save(self, now_s: float) -> list[Alert]:
         """Inside a transaction, after `store`. Call `mark_saved` once that has been committed."""
         state, alerts, self._withdrawn = self._state, list[Alert](), []
-        for findings, judged in self._outcomes:
-            alerts += store_findings(state, findings, now_s, may_lower=judged is not None)
-            self._withdrawn += withdraw_others(state, findings, judged, now_s) if judged else []
+        for batches, judged in self._outcomes:
+            kept: set[str] = set()
+            for batch in batches:
+                new = store_findings(state, findings := batch(), now_s, may_lower=judged is not None)
+                # A copy does not hold on to the signals of its whole batch.
+                alerts += [replace(alert, finding=copy(alert.finding)) for alert in new]
+                kept.update(finding.id for finding in findings)
+            self._withdrawn += withdraw_others(state, kept, judged, now_s) if judged else []
         recording.store_hosts(state, self._profiles)
         state.set_note("clock_us", self.clock_us)
         state.set_note("learned_until_hour", self.learner.learned_until_hour)

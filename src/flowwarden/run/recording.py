@@ -17,7 +17,7 @@ import polars as pl
 from flowwarden.errors import UnsentAlertsWarning
 from flowwarden.history.history import History
 from flowwarden.ingest.replies import without_arrivals
-from flowwarden.model.finding import Finding, time_us_of
+from flowwarden.model.finding import Finding
 from flowwarden.model.ingest_stats import IngestStats
 from flowwarden.model.locality import LocalNetworks
 from flowwarden.outputs.delivery import enqueue_alerts, finish_delivery, start_delivery
@@ -26,13 +26,14 @@ from flowwarden.run.analysis import Analysis, Detection, Inputs
 from flowwarden.run.continued import ContinuedPipeline
 from flowwarden.run.profiles import Profiles, profiles_of_history
 from flowwarden.run.remembered import remember_networks, remember_response, response_for
+from flowwarden.run.review import is_within
 from flowwarden.state.database import FILE_NAME, State, StateError
 from flowwarden.state.findings import store_findings, withdraw_others
 from flowwarden.state.suppressions import in_force, set_configured
 from flowwarden.triage.ranking import order
 
 if TYPE_CHECKING:
-    from flowwarden.run.cluster.jobs import Cluster
+    from flowwarden.run.cluster.cluster import Cluster
 
 MOST_NAMED_FILES, _MAX_NAMED_FINDINGS = 20, 20
 _log = logging.getLogger("flowwarden")
@@ -67,32 +68,40 @@ def detect_with_state(
 
     The findings are those that go on within the input's time, whole, without what the state's suppressions hide.
     """
-    config, reader = analysis.config, analysis.reader(inputs)
-    destinations = config.destinations()
+    config, reader = analysis.config, None if cluster else analysis.reader(inputs)
+    stats, destinations = reader.stats if reader else IngestStats(), config.destinations()
     with _writing_whole(folder) as state:
-        pipeline = resuming.resumed_pipeline(state, analysis, reader.stats, has_positions=False)
+        pipeline = resuming.resumed_pipeline(state, analysis, stats, has_positions=False)
         history = pipeline.history
         _stop_waiting(pipeline)
-        pipeline.read(reader)
-        reviewer, span_us, now_s = resuming.resumed_reviewer(state, pipeline), pipeline.span_us, time.time()
-        outcome = reviewer.review(pipeline.changed_days, span_us)
+        reviewer = resuming.resumed_reviewer(state, pipeline)
+        if reader:
+            pipeline.read(reader)
+            outcome = reviewer.review(pipeline.changed_days, pipeline.span_us)
+        elif cluster:
+            from flowwarden.run.cluster.stored import added_to_history
+
+            with added_to_history(cluster, state, pipeline, inputs) as store:
+                outcome = reviewer.review(pipeline.changed_days, pipeline.span_us, store)
+        span_us, now_s = pipeline.span_us, time.time()
         pipeline.changed_days = set()
-        findings = [*outcome.findings, *analysis.without_addresses(*pipeline.unaddressed)]
+        findings = [*outcome.all_findings(), *analysis.without_addresses(*pipeline.unaddressed)]
         history.expire(now_s)
         hosts = profiles_of_history(history, reviewer.local)
         with state.transaction():
             start_delivery(state, destinations)
             set_configured(state, config.suppress, now_s)
             enqueue_alerts(state, destinations, store_findings(state, findings, now_s))
-            withdrawn = withdraw_others(state, findings, outcome.judged, now_s) if outcome.judged else []
-            _describe_run(state, hosts, reader.stats, reviewer.local)
+            kept = {finding.id for finding in findings}
+            withdrawn = withdraw_others(state, kept, outcome.judged, now_s) if outcome.judged else []
+            _describe_run(state, hosts, stats, reviewer.local)
             if config.states_response:
                 remember_response(state, response_for(state, config), config)
             resuming.save_progress(state, pipeline, reviewer)
         history.after_commit()
         tell_withdrawn(withdrawn)
-        current = sorted((one for one in findings if _is_within(one, span_us)), key=order)
-        result = Detection(current, reviewer.local, stats=reader.stats).without(in_force(state, now_s))
+        current = sorted((one for one in findings if is_within(one, span_us)), key=order)
+        result = Detection(current, reviewer.local, stats=stats).without(in_force(state, now_s))
         return replace(result, unsent=finish_delivery(state, destinations)), hosts
 
 
@@ -108,13 +117,6 @@ def tell_withdrawn(findings: Sequence[Finding]) -> None:
         _log.info(f"Withdrawn, since later records have cleared it: {finding.title} ({finding.id}).")
     if (others := len(findings) - _MAX_NAMED_FINDINGS) > 0:
         _log.info(f"{others:,} more are withdrawn; findings --withdrawn lists them.")
-
-
-def _is_within(finding: Finding, span_us: tuple[int, int] | None) -> bool:
-    first_us, last_us = time_us_of(finding.first_seen), time_us_of(finding.last_seen)
-    if first_us is None or last_us is None:
-        return True
-    return span_us is not None and last_us >= span_us[0] and first_us <= span_us[1]
 
 
 def _describe_run(state: State, hosts: Profiles, stats: IngestStats, local: LocalNetworks) -> None:

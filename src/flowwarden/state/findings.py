@@ -161,13 +161,13 @@ def _supersede_parts(state: State, whole: Match, kept: set[str]) -> None:
             verdicts.inherit(state, whole.id, part["id"])
 
 
-def withdraw_others(state: State, findings: Iterable[Finding], judged: Judged, now_s: float) -> list[Finding]:
-    """After these have been stored: withdraws the others that lie wholly within what was judged, and returns them."""
+def withdraw_others(state: State, kept: Collection[str], judged: Judged, now_s: float) -> list[Finding]:
+    """Withdraws the findings that lie wholly within what was judged and whose ids are not `kept`, and returns them."""
     within = (
         "SELECT * FROM findings INDEXED BY findings_by_time WHERE last_us >= ?1 AND last_us < ?2 AND first_us >= ?1 "
         f"AND {STANDING} AND NOT is_migrated AND kind IN {_LISTED}"
     )
-    kept, kinds = {finding.id for finding in findings}, json.dumps(list(judged.kinds))
+    kinds = json.dumps(list(judged.kinds))
     with state.transaction():
         cleared = [
             row
