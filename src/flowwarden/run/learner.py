@@ -92,8 +92,8 @@ class Learner:
         if self.baseline:
             return _with_earlier_usage(learned, self.baseline)
         # After a backlog, the latest days are not the first. What began in between was not there throughout.
-        begin_us = store.history.rollup(Table.HOST_HOURS).select(pl.min("hour").dt.epoch("us")).collect().item()
-        early_us = begin_us + self._learning_hours / 2 * HOUR_US
+        hours = store.history.rollup(Table.HOST_HOURS).select(pl.col("hour").unique().sort().dt.epoch("us")).collect()
+        early_us = hours["hour"].head(math.ceil(self._learning_hours / 2) + 1)[-1]
         early = [one for one in findings if (time_us_of(one.first_seen) or 0) <= early_us]
         parties = {(one.kind, one.source, one.target, one.port) for one in early}
         familiar = [one for one in learned.familiar if tuple(one) in parties]
