@@ -48,7 +48,9 @@ class DayRollups:
 
     def __init__(self, hosts: Hosts) -> None:
         self._hosts = hosts
-        self._hours: list[pl.DataFrame] = []
+        # By host and hour. A source is in one piece only, so only the hours of targets gain by being joined.
+        self._made: list[pl.DataFrame] = []
+        self._taken: list[pl.DataFrame] = []
         # The hosts that were contacted, or that contacted several.
         self._involved = pl.Series(dtype=pl.UInt32)
 
@@ -62,10 +64,11 @@ class DayRollups:
         made = rows.group_by(host="src_host", hour=hour).agg(sums).with_columns(made="flows")
         taken = rows.group_by(host="dst_host", hour=hour).agg(sums)
         taken = taken.with_columns(made=pl.lit(0, pl.Int64), sent_bytes="received_bytes", received_bytes="sent_bytes")
-        edges, *hours = pl.collect_all([by_edge, made, taken])
-        self._hours += hours
-        if len(self._hours) > _MAX_PIECES:
-            self._hours = [self._joined_hours()]
+        edges, made_hours, taken_hours = pl.collect_all([by_edge, made, taken])
+        self._made.append(made_hours)
+        self._taken.append(taken_hours)
+        if len(self._taken) > _MAX_PIECES:
+            self._taken = [_summed(self._taken)]
         peers = edges.group_by("src_host").agg(lowest=pl.min("dst_host"), highest=pl.max("dst_host"))
         roamers = peers.filter(pl.col("lowest") != pl.col("highest"))["src_host"]
         self._involved = pl.concat([self._involved, roamers, edges["dst_host"]]).unique()
@@ -74,17 +77,19 @@ class DayRollups:
             list(EDGE_DAYS)
         ]
 
-    def _joined_hours(self) -> pl.DataFrame:
-        return pl.concat(self._hours).group_by("host", "hour").sum()
-
     def host_hours(self) -> pl.DataFrame:
         """Without the public addresses that only called on one host. They are many, and their edges tell enough."""
-        if not self._hours:
+        if not self._made:
             return pl.DataFrame(schema=HOST_HOURS)
-        hours = self._joined_hours()
+        is_kept = self._hosts.among(PRIVATE).copy()
+        is_kept[self._involved.to_numpy()] = True
+        hours = _summed([*self._taken, *(made.filter(is_kept[made["host"].to_numpy()]) for made in self._made)])
         hours = hours.hstack(self._hosts.listed.select("scope", "ip")[hours["host"]])
-        kept = hours.filter(pl.col("host").is_in(self._involved.implode()) | PRIVATE.holds(pl.col("ip")))
-        return kept.with_columns(_time_of(pl.col("hour") * 60))[list(HOST_HOURS)]
+        return hours.with_columns(_time_of(pl.col("hour") * 60))[list(HOST_HOURS)]
+
+
+def _summed(hours: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(hours).group_by("host", "hour").sum()
 
 
 def first_seen(edges: pl.LazyFrame) -> pl.LazyFrame:

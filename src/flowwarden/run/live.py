@@ -19,6 +19,7 @@ from flowwarden.model.ingest_stats import IngestStats
 from flowwarden.run import recording, resuming
 from flowwarden.run.analysis import Analysis
 from flowwarden.run.learner import Learner
+from flowwarden.run.memory import release_freed_memory
 from flowwarden.run.profiles import Profiles, profiles_of_history
 from flowwarden.run.review import Outcome
 from flowwarden.state.database import State
@@ -126,14 +127,17 @@ class LiveAnalysis:
     def review(self) -> None:
         """Of the days that have changed."""
         self._pipeline.settle()
+        release_freed_memory()
         self._outcomes.append(self.reviewer.review(self._pipeline.changed_days))
         self._touched, self._pipeline.changed_days = [], set()
 
     def tidy(self, now_s: float) -> None:
         """Once the findings are stored: roll up, drop what is old, learn, and describe the hosts."""
         self._history.expire(now_s)
+        release_freed_memory()
         self.learner.learn_if_due(self._history, self.clock_us)
         self.reviewer.judge = self.learner.judge()
+        release_freed_memory()
         self._profiles = profiles_of_history(self._history, self.reviewer.local)
 
     def save(self, now_s: float) -> list[Alert]:

@@ -1,5 +1,6 @@
 """Judging the history's changed days again, and joining their signals with those of the other days."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from flowwarden.model.contact import DAY_US
 from flowwarden.model.finding import Finding, time_us_of
 from flowwarden.model.locality import LocalNetworks
 from flowwarden.run.analysis import Analysis
+from flowwarden.run.memory import release_freed_memory
 from flowwarden.run.stored_contacts import StoredContacts
 from flowwarden.state.findings import Judged
 from flowwarden.triage.ranking import campaign_sources, name_campaigns, rank, shared_campaigns
@@ -81,7 +83,7 @@ class Reviewer:
         now, surveys = self._judged(store, days, sites)
         changes = {}
         for day in near:
-            stored = self._stored([day]).get(day, NO_SIGNALS)
+            stored = stacked(self._history.read(Table.SIGNALS, day))
             now[day] = self._renewed(stored, now.get(day, NO_SIGNALS), day) if day in days else stored
             changes[day] = _differences(stored, now[day]) if day in days else NO_SIGNALS
         subjects = stacked([*changes.values(), *self._other_subjects(now.values(), also_within_us)]).unique()
@@ -98,7 +100,12 @@ class Reviewer:
     def _judged(self, store: ContactStore, days: set[int], sites: Sites) -> tuple[dict[int, pl.DataFrame], Tables]:
         """The signals by day, and the surveys."""
         judgement = self.judge.signals(store.shares(sites), days, sites)
-        return _by_day(stacked(list(judgement.gathered().values()))), judgement.surveys
+        release_freed_memory()
+        by_day: defaultdict[int, list[pl.DataFrame]] = defaultdict(list)
+        for tables in (*judgement.of_sources.map(dict), judgement.of_targets):
+            for (_, day), signals in tables.items():
+                by_day[day].append(signals)
+        return {day: stacked(frames) for day, frames in by_day.items()}, judgement.surveys
 
     def _other_subjects(self, signals: Iterable[pl.DataFrame], span_us: tuple[int, int] | None) -> list[pl.DataFrame]:
         wanted = pl.col("is_of_target")
@@ -127,8 +134,8 @@ class Reviewer:
         self.glanced_sources.update(format_addresses(subjects["subject"]))
         return Outcome(self._batches(subjects, dict.fromkeys(days, NO_SIGNALS) | _by_day(judged)), None)
 
-    def _stored(self, days: Iterable[int], subjects: pl.DataFrame | None = None) -> dict[int, pl.DataFrame]:
-        selection = None if subjects is None else Selection(condition=is_among("subject", subjects["subject"]))
+    def _stored(self, days: Iterable[int], subjects: pl.DataFrame) -> dict[int, pl.DataFrame]:
+        selection = Selection(condition=is_among("subject", subjects["subject"]))
         return _by_day(stacked(self._history.read_days(Table.SIGNALS, list(days), selection)))
 
     def _renewed(self, stored: pl.DataFrame, judged: pl.DataFrame, day: int) -> pl.DataFrame:
