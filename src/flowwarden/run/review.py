@@ -78,6 +78,8 @@ class Reviewer:
         following = {day + 1 for day in changed_days if not self._history.has_expired(day)}
         if not (days := {*changed_days, *following.intersection(store.days())}):
             return Outcome([], None)
+        # The last review's surveys can be large, and are of no more use.
+        self._sites, self._surveys = {}, {}
         sites = self._analysis.sites(store, _with_days_before(days, store.days()))
         near = _with_days_before(days, self._history.days(Table.SIGNALS))
         now, surveys = self._judged(store, days, sites)
