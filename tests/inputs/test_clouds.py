@@ -72,3 +72,10 @@ def test_gcps_payload_reaches_the_flow_exactly():
     small = replace(guess, sent=20, received=30)
     assert read(gcp([small]))[0].select("src_payload_bytes", "dst_payload_bytes").row(0) == (20, 30)
     assert not detect([small], gcp)
+
+
+def test_gcps_networks_of_one_name_are_apart_by_project():
+    entry = json.loads(gcp(traffic.guessing()[:1]).splitlines()[0])["jsonPayload"]
+    networks = [{"vpc_name": "default", "project_id": project} for project in ("shop", "billing")]
+    lines = [json.dumps({"jsonPayload": entry | {"src_vpc": network, "dest_vpc": network}}) for network in networks]
+    assert set(read("\n".join(lines).encode())[0]["dst_scope"]) == {"shop/default", "billing/default"}

@@ -4,6 +4,7 @@ import polars as pl
 
 from flowwarden.inputs.format import Cell, Format, field_or_null, has_all
 from flowwarden.model.flow import TCP
+from flowwarden.model.headers import BARE_TCP_HEADER_BYTES, UDP_HEADER_BYTES
 from flowwarden.model.outcome import ip_header_bytes
 
 _PAYLOAD_FIELDS = {
@@ -32,7 +33,12 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
     packets = pl.coalesce(field("packets_sent"), field("packets_dropped"))
     payload_bytes = pl.coalesce(field("bytes_sent"), field("bytes_dropped"), 0)
     # Only payload is logged, so the least that the headers take is added.
-    headers = packets * (ip_header_bytes(source) + pl.when(protocol == TCP).then(20).otherwise(8))
+    headers = packets * (
+        ip_header_bytes(source) + pl.when(protocol == TCP).then(BARE_TCP_HEADER_BYTES).otherwise(UDP_HEADER_BYTES)
+    )
+    # Every project may have a network called "default".
+    project, name = reporters("vpc/project_id"), reporters("vpc/vpc_name")
+    network = pl.coalesce(pl.concat_str(project, name, separator="/"), name.cast(pl.String))
     return frame.select(
         start=field("start_time"),
         end=pl.coalesce(field("end_time"), field("start_time")),
@@ -48,8 +54,8 @@ def _convert(frame: pl.DataFrame, meter: str) -> pl.DataFrame:
         blocked=field("disposition").eq_missing("DROPPED"),
         observer=field("reporter"),
         own_ip=pl.when(field("reporter") == "SRC").then(source).when(field("reporter") == "DEST").then(target),
-        account_id=reporters("vpc/project_id"),
-        vpc_id=reporters("vpc/vpc_name"),
+        account_id=project,
+        vpc_id=network.cast(pl.Categorical),
         instance_id=reporters("instance/vm_name"),
     )
 
