@@ -2,12 +2,17 @@
 
 import pickle
 import random
+from functools import partial
 
 import polars as pl
 import pytest
 
 from flowwarden.ingest import pairing, periods
+from flowwarden.ingest.batches import as_batch
 from flowwarden.ingest.pairing import PERIOD_S, Survey, pair_hash
+from flowwarden.ingest.summarising import Summariser
+from flowwarden.model.addresses import AddressSet
+from flowwarden.model.hosts import BUCKETS, Hosts
 from flowwarden.tables import row_buffer
 from tests.ingest.records import EDGE_S, as_conversation, as_frame, flows_of, listed, pairer_of
 from tests.references.pairing import Record, conversations, seen_by
@@ -90,7 +95,9 @@ def test_pairers_that_share_a_survey_give_what_one_would(seed):
     shares = pl.Series(pair_hash(records) % 3)
     pairers = [pairer_of(records.filter(shares == share)) for share in range(3)]
     survey = Survey.merged([pickle.loads(pickle.dumps(pairer.survey())) for pairer in pairers])
-    assert listed(batch for pairer in pairers for batch in pairer.flows(survey=survey)) == flows_of(records)
+    assert listed(batch for pairer in pairers for batch in pairer.flows(stated=survey.conclusions())) == flows_of(
+        records
+    )
 
 
 def test_small_parts_and_spilling_change_nothing(monkeypatch):
@@ -108,3 +115,32 @@ def test_the_kernels_stay_in_bounds(monkeypatch):
     expected = [(flows_of(frame), pair_hash(frame).tolist()) for frame in frames]
     check_bounds(monkeypatch.setattr)
     assert [(flows_of(frame), pair_hash(frame).tolist()) for frame in frames] == expected
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda records: records,
+        lambda records: records.drop("vpc_id", "interface_id", "own_ip"),
+        lambda records: records.with_columns(payload_bytes=pl.col("bytes") // 4, packets=pl.lit(None, pl.Int64)),
+        lambda records: records.with_columns(
+            pl.when("blocked").then(pl.col("src_port", "protocol", "vpc_id")).name.keep()
+        ),
+    ],
+    ids=["whole", "without ids", "payload alone", "with gaps"],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_paired_flows_are_summarised_as_their_batches_are(seed, change):
+    records = change(as_frame(inferred_records(random.Random(seed))))
+
+    def summarised(add):
+        summariser = Summariser(hosts := Hosts(), AddressSet([]))
+        list(pairer_of(records).pair(partial(add, summariser)))
+        days = summariser.row_counts()
+        return [
+            (hosts.named(summariser.contacts(day, range(BUCKETS))).rows(), summariser.site(day).rows()) for day in days
+        ]
+
+    directly = summarised(Summariser.add_paired)
+    assert directly
+    assert directly == summarised(lambda summariser, paired: summariser.add(as_batch(paired)))

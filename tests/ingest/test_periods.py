@@ -91,4 +91,4 @@ def test_more_packets_than_a_row_holds_are_noted():
 def test_a_pairer_is_empty_once_it_has_given_its_flows():
     pairer = pairer_of(exchange(0))
     assert list(pairer.flows(then=lambda batch: len(batch.frame))) == [1]
-    assert list(pairer.flows(survey=pairer.survey())) == []
+    assert list(pairer.flows(stated=pairer.survey().conclusions())) == []

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from flowwarden.ingest.address_halves import is_ipv4
 from flowwarden.ingest.contact_rows import ROW, Amounts, Rows, put_amounts
 from flowwarden.ingest.flow_counts import UNKNOWN, Flows, counts_of, optional_at, session_of, unwanted_packets
 from flowwarden.kernels import Array, kernel, step
-from flowwarden.model.addresses import IPV4_BASE
 from flowwarden.model.contact import DAY_US, HOUR_US, MINUTE_US
 from flowwarden.model.hosts import BUCKETS, Hosts
 
@@ -84,7 +84,7 @@ def _look_up(hosts: Array, senders: _Senders) -> None:
     for flow in range(len(senders.host)):
         host = hosts[senders.host[flow]]
         senders.bucket[flow] = host.bucket
-        senders.is_ipv4[flow] = (host.high == 0) & (host.low >> np.uint64(32) == IPV4_BASE >> 32)
+        senders.is_ipv4[flow] = is_ipv4((host.high, host.low))
 
 
 @kernel

@@ -7,9 +7,18 @@ import polars as pl
 
 from flowwarden.ingest.contact_rows import count_bit
 from flowwarden.ingest.logins import Session, is_working, verdict
+from flowwarden.ingest.origins import NO_OUTCOME
+from flowwarden.ingest.paired import DST, SRC, Paired
 from flowwarden.kernels import Array, step
 from flowwarden.model.addresses import AddressSet
 from flowwarden.model.flow import OUTCOME, TCP
+from flowwarden.model.headers import (
+    IPV4_HEADER_BYTES,
+    IPV6_HEADER_BYTES,
+    SYN_HEADER_BYTES,
+    UDP_HEADER_BYTES,
+    USUAL_TCP_HEADER_BYTES,
+)
 
 # In place of a null.
 UNKNOWN = -1
@@ -22,9 +31,6 @@ _LOGGED_LOGIN, _LOGGED_REFUSAL = count_bit("logged_logins"), count_bit("logged_r
 # The counts that mark a second in a contact's `seconds`.
 OPENINGS = _CONNECTION | _LOGGED_LOGIN | _LOGGED_REFUSAL
 
-# After the IP header: TCP's with its usual options, TCP's with those of a SYN, and UDP's.
-_USUAL_TCP_HEADER_BYTES, _SYN_HEADER_BYTES, _UDP_HEADER_BYTES = 32, 44, 8
-_IPV4_HEADER_BYTES, _IPV6_HEADER_BYTES = 20, 40
 # Packet rates are taken over at least this long, so that a brief burst is no flood.
 _RATE_SPAN_S = 10
 
@@ -95,6 +101,34 @@ def columns_of(flows: pl.DataFrame, trusted_tunnels: AddressSet, accepted: pl.Se
     return Flows(**{name: column.to_numpy() for name, column in columns.items()})
 
 
+def columns_of_paired(paired: Paired) -> Flows:
+    """What `columns_of` would make of its batch."""
+    columns, absent = paired.columns, np.empty(0, np.int8)
+    ports, (src_payload_bytes, dst_payload_bytes) = columns.ports.clip(0).astype(np.uint16), columns.payload_bytes
+    return Flows(
+        start_us=columns.start_us,
+        end_us=columns.end_us,
+        src_port=ports[SRC],
+        dst_port=ports[DST],
+        protocol=columns.protocol.clip(0).astype(np.uint8),
+        src_packets=columns.packets[SRC],
+        dst_packets=columns.packets[DST],
+        src_bytes=columns.bytes[SRC],
+        dst_bytes=columns.bytes[DST],
+        outcome=np.where(columns.outcome == NO_OUTCOME, np.int8(UNKNOWN), columns.outcome.view(np.int8)),
+        src_payload_bytes=src_payload_bytes,
+        dst_payload_bytes=dst_payload_bytes,
+        opened_us=columns.opened_us,
+        resolution_s=paired.ends.resolution_s.astype(np.int32).take(columns.ends[SRC]),
+        handshake=np.where(columns.is_unproven, np.int8(False), np.int8(UNKNOWN)),
+        first=columns.is_first.view(np.int8),
+        ongoing=absent,
+        is_ssh=absent,
+        is_untrusted=absent,
+        accepted=absent,
+    )
+
+
 @step
 def optional_at(column: Array, flow: int) -> int:
     return column[flow] if len(column) else UNKNOWN
@@ -106,16 +140,16 @@ def session_of(flows: Flows, flow: int, is_ipv4: bool, duration_s: int) -> Sessi
     sent_packets, received_packets = _size(flows.src_packets[flow]), _size(flows.dst_packets[flow])
     sent_bytes, received_bytes = _size(flows.src_bytes[flow]), _size(flows.dst_bytes[flow])
     is_tcp = flows.protocol[flow] == TCP
-    ip_header = _IPV4_HEADER_BYTES if is_ipv4 else _IPV6_HEADER_BYTES
-    header = ip_header + (_USUAL_TCP_HEADER_BYTES if is_tcp else _UDP_HEADER_BYTES)
+    ip_header = IPV4_HEADER_BYTES if is_ipv4 else IPV6_HEADER_BYTES
+    header = ip_header + (USUAL_TCP_HEADER_BYTES if is_tcp else UDP_HEADER_BYTES)
     sent, received = sent_bytes - sent_packets * header, received_bytes - received_packets * header
     if is_tcp:
-        max_header = ip_header + _SYN_HEADER_BYTES
+        max_header = ip_header + SYN_HEADER_BYTES
         if received_bytes <= received_packets * max_header:
             received = 0.0
         # A brief request hides among the options. If it was answered at length, usual headers are the better guess.
         if sent_bytes <= sent_packets * max_header:
-            if sent <= _SYN_HEADER_BYTES - _USUAL_TCP_HEADER_BYTES or received == 0:
+            if sent <= SYN_HEADER_BYTES - USUAL_TCP_HEADER_BYTES or received == 0:
                 sent = 0.0
             elif np.isnan(received):
                 sent = np.nan

@@ -5,20 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from flowwarden.ingest.address_halves import is_private
+from flowwarden.ingest.paired import Paired
 from flowwarden.kernels import Array, kernel
-from flowwarden.model.addresses import halves, network_range, parse_network
+from flowwarden.model.addresses import halves
 from flowwarden.model.flow import RESOURCE_COLUMNS
 from flowwarden.model.hosts import NO_SCOPE, Hosts
-from flowwarden.model.locality import PRIVATE_NETWORKS
-
-
-def _prefix(network: str) -> tuple[int, int, int, int]:
-    """The halves of its first address, and of its mask."""
-    first, last = network_range(parse_network(network))
-    return *divmod(first, 2**64), *divmod(2**128 - 1 - (last - first), 2**64)
-
-
-_PRIVATE_PREFIXES = np.array([_prefix(network) for network in PRIVATE_NETWORKS], np.uint64)
 
 
 class End(NamedTuple):
@@ -39,7 +31,7 @@ def ends_of(flows: pl.DataFrame, hosts: Hosts) -> tuple[End, End]:
         high, low = halves(flows[f"{side}_ip"])
         is_private = np.zeros(len(flows), np.bool_)
         if present & set(RESOURCE_COLUMNS):
-            _mark_within(high, low, _PRIVATE_PREFIXES, is_private)
+            _mark_private(high, low, is_private)
         if f"{side}_scope" in present:
             scopes = _scope_numbers(flows[f"{side}_scope"], hosts)
         elif owner_scopes is not None:
@@ -49,6 +41,12 @@ def ends_of(flows: pl.DataFrame, hosts: Hosts) -> tuple[End, End]:
         return End(hosts.numbers_of(high, low, scopes), is_private)
 
     return end("src"), end("dst")
+
+
+def hosts_of_pairs(paired: Paired, hosts: Hosts) -> Array:
+    """For each of its `ends`."""
+    scopes = np.array([hosts.scope_number(name) for name in paired.origins.scopes.to_list()], np.uint32)
+    return hosts.numbers_of(paired.ends.high, paired.ends.low, scopes.take(paired.ends.scope))
 
 
 def _scope_numbers(scopes: pl.Series, hosts: Hosts) -> Array:
@@ -62,8 +60,6 @@ def _scope_numbers(scopes: pl.Series, hosts: Hosts) -> Array:
 
 
 @kernel
-def _mark_within(high: Array, low: Array, prefixes: Array, is_within: Array) -> None:
-    for prefix in prefixes:
-        first_high, first_low, high_mask, low_mask = prefix[0], prefix[1], prefix[2], prefix[3]
-        for row in range(len(low)):
-            is_within[row] |= (high[row] & high_mask == first_high) & (low[row] & low_mask == first_low)
+def _mark_private(high: Array, low: Array, marks: Array) -> None:
+    for row in range(len(low)):
+        marks[row] = is_private((high[row], low[row]))

@@ -3,14 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
+from flowwarden.ingest.address_halves import is_ipv4, is_private
 from flowwarden.ingest.ordering import Ordered
-from flowwarden.ingest.records import IS_NUMBERED, A, B, address_of, folded, is_ipv4
+from flowwarden.ingest.records import IS_NUMBERED, A, B, address_of, folded
 from flowwarden.ingest.words import joined, numbered
 from flowwarden.kernels import Array, Record, kernel, step
-from flowwarden.model.addresses import from_halves, network_range, parse_network
-from flowwarden.model.locality import PRIVATE_NETWORKS
+from flowwarden.model.headers import IPV4_HEADER_BYTES, IPV6_HEADER_BYTES
 
 # Each hash is of the period too, and is the same in every process.
 END = np.dtype(
@@ -23,12 +22,6 @@ END = np.dtype(
     ],
     align=True,
 )
-_IPV4_HEADER_BYTES, _IPV6_HEADER_BYTES = 20, 40
-# The halves of each private network's first address, and of its mask.
-_PRIVATE = tuple(
-    tuple(np.uint64(half) for number in (first, 2**128 - 1 - (last - first)) for half in divmod(number, 2**64))
-    for first, last in (network_range(parse_network(text)) for text in PRIVATE_NETWORKS)
-)
 
 
 class HostPairs(NamedTuple):
@@ -36,8 +29,8 @@ class HostPairs(NamedTuple):
     numbers: Array
     # An `END` for each pair and end.
     ends: Array
-    # The same ends, pair after pair.
-    addresses: pl.Series
+    # The upper and the lower halves of the same ends' addresses, pair after pair.
+    halves: Array
 
 
 def host_pairs(ordered: Ordered, scope_hashes: Array) -> HostPairs:
@@ -46,16 +39,7 @@ def host_pairs(ordered: Ordered, scope_hashes: Array) -> HostPairs:
     numbers, firsts = numbered(words)
     ends, halves = np.empty((len(firsts), 2), END), np.empty((2, len(firsts), 2), np.uint64)
     _describe_ends(ordered, firsts, scope_hashes, ends, halves)
-    return HostPairs(numbers, ends, from_halves(*halves.reshape(2, -1)))
-
-
-@step
-def _is_private(address: tuple[np.uint64, np.uint64]) -> bool:
-    high, low = address
-    is_private = False
-    for network_high, network_low, mask_high, mask_low in _PRIVATE:
-        is_private |= (high & mask_high == network_high) & (low & mask_low == network_low)
-    return is_private
+    return HostPairs(numbers, ends, halves.reshape(2, -1))
 
 
 @step
@@ -82,7 +66,7 @@ def _describe_ends(ordered: Ordered, firsts: Array, scope_hashes: Array, ends: A
         for side in (A, B):
             address, end = address_of(ordered.records.rows[entry.row], side, ordered.records.hosts), ends[pair, side]
             halves[0, pair, side], halves[1, pair, side] = address
-            end.period, end.scope, end.is_private = entry.period, key.scopes[side], _is_private(address)
+            end.period, end.scope, end.is_private = entry.period, key.scopes[side], is_private(address)
             end.address_hash = joined(folded(address), end.period)
             end.scope_hash = joined(scope_hashes[end.scope], end.period)
-            end.ip_header_bytes = _IPV4_HEADER_BYTES if is_ipv4(address) else _IPV6_HEADER_BYTES
+            end.ip_header_bytes = IPV4_HEADER_BYTES if is_ipv4(address) else IPV6_HEADER_BYTES

@@ -23,6 +23,7 @@ from flowwarden.ingest.conversations import Conversations, summed
 from flowwarden.ingest.host_pairs import host_pairs
 from flowwarden.ingest.ordering import in_order
 from flowwarden.ingest.origins import OriginTable
+from flowwarden.ingest.paired import Paired, paired
 from flowwarden.ingest.periods import MARGIN_S, PERIOD_S, Part, rounds
 from flowwarden.ingest.records import MAX_PACKETS, RecordStore, pair_hash
 from flowwarden.ingest.scopes import across_scopes
@@ -44,7 +45,7 @@ MAX_KEPT_BYTES = 256 * 2**20
 
 class _Draft(NamedTuple):
     conversations: Conversations
-    addresses: pl.Series
+    halves: Array
     repeats: int
     # Whether it would be another if other addresses were known as their interfaces' own.
     needs_own: bool
@@ -82,12 +83,20 @@ class Pairer:
     def flows(
         self,
         periods: Collection[int] | None = None,
-        survey: Survey | None = None,
+        stated: Conclusions | None = None,
         then: Callable[[FlowBatch], Any] = lambda batch: batch,
     ) -> Iterator[Any]:
-        """What `then` makes of each batch, in a worker thread. The pairer is empty afterwards."""
+        """Like `pair`, with each part as a batch."""
+        return self.pair(lambda flows: then(as_batch(flows)), periods, stated)
+
+    def pair(
+        self,
+        then: Callable[[Paired], Result],
+        periods: Collection[int] | None = None,
+        stated: Conclusions | None = None,
+    ) -> Iterator[Result]:
+        """What `then` makes of each part's flows, in a worker thread. The pairer is empty afterwards."""
         origins = self._store.origins.table()
-        stated = survey.conclusions() if survey else None
         try:
             for parts in rounds(self._store.counts(), periods):
                 known = stated or self._survey(parts, origins).conclusions()
@@ -120,19 +129,19 @@ class Pairer:
             if len(ordered.keys) < len(pairs.numbers):
                 pairs = host_pairs(ordered, origins.scope_hashes)
         count = stitch(ordered, pairs, self._by_period)
-        return _Draft(summed(ordered, pairs, origins, count), pairs.addresses, repeats, needs_own)
+        return _Draft(summed(ordered, pairs, origins, count), pairs.halves, repeats, needs_own)
 
     def _finish(
-        self, origins: OriginTable, known: Conclusions, then: Callable[[FlowBatch], Result], part: Part
+        self, origins: OriginTable, known: Conclusions, then: Callable[[Paired], Result], part: Part
     ) -> tuple[list[Result], IngestStats]:
         draft = self._kept.pop(part, None) or self._draft(part, origins, known.own)
         stats = IngestStats()
         stats.skip("records delivered twice", draft.repeats)
         if not len(draft.conversations.rows):
             return [], stats
-        paired = as_batch(draft.conversations, draft.addresses, origins, known, self._store.has_payload)
-        stats.flows, stats.lacking = paired.new_flows, {"some sizes"} if paired.lacks_sizes else set()
-        return [then(paired.batch)], stats
+        flows = paired(draft.conversations, draft.halves, origins, known, self._store.has_payload)
+        stats.flows, stats.lacking = flows.new_flows, {"some sizes"} if flows.lacks_sizes else set()
+        return [then(flows)], stats
 
     def _count(self, stats: IngestStats) -> None:
         with self._lock:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from flowwarden.ingest.address_halves import Halves, is_ipv4
 from flowwarden.ingest.origins import Origins
 from flowwarden.ingest.periods import Part, filing_key
 from flowwarden.ingest.words import GOLDEN_RATIO
@@ -213,8 +214,7 @@ def payload_of(records: Records, row: int) -> int:
 
 
 @step
-def address_of(row: Record, end: int, hosts: Array) -> tuple[np.uint64, np.uint64]:
-    """The upper and the lower half."""
+def address_of(row: Record, end: int, hosts: Array) -> Halves:
     held = row.a if end == A else row.b
     if has(row, IS_NUMBERED):
         return hosts[held].high, hosts[held].low
@@ -222,19 +222,13 @@ def address_of(row: Record, end: int, hosts: Array) -> tuple[np.uint64, np.uint6
 
 
 @step
-def is_ipv4(address: tuple[np.uint64, np.uint64]) -> bool:
-    high, low = address
-    return (high == 0) & (low >> np.uint64(32) == _IPV4_BASE >> np.uint64(32))
-
-
-@step
-def folded(address: tuple[np.uint64, np.uint64]) -> np.uint64:
+def folded(address: Halves) -> np.uint64:
     high, low = address
     return low ^ mixed(high) if high else low
 
 
 @step
-def hash_of_pair(one: tuple[np.uint64, np.uint64], other: tuple[np.uint64, np.uint64]) -> np.uint64:
+def hash_of_pair(one: Halves, other: Halves) -> np.uint64:
     first, second = folded(one), folded(other)
     return mixed(min(first, second) * GOLDEN_RATIO + max(first, second))
 

@@ -7,9 +7,10 @@ import polars as pl
 
 from flowwarden.ingest.booking import booked
 from flowwarden.ingest.contact_rows import ROW
-from flowwarden.ingest.flow_counts import Flows, columns_of
-from flowwarden.ingest.flow_ends import End, ends_of
+from flowwarden.ingest.flow_counts import Flows, columns_of, columns_of_paired
+from flowwarden.ingest.flow_ends import ends_of, hosts_of_pairs
 from flowwarden.ingest.merging import contacts_of, merged
+from flowwarden.ingest.paired import DST, SRC, Paired
 from flowwarden.ingest.site_hosts import SiteHosts
 from flowwarden.kernels import Array
 from flowwarden.model.addresses import AddressSet
@@ -35,19 +36,27 @@ class Summariser:
         if any(batch.frame[name].has_nulls() for name in _NEEDED):
             batch = batch.where(batch.frame.select(pl.all_horizontal(pl.col(_NEEDED).is_not_null())).to_series())
         if len(flows := batch.frame):
-            columns, ends = columns_of(flows, self._trusted_tunnels), ends_of(flows, self._hosts)
-            self._file(columns, *ends, batch.increments)
-            self._site.add(flows, columns.start_us, *ends)
+            columns, (sources, targets) = columns_of(flows, self._trusted_tunnels), ends_of(flows, self._hosts)
+            self._file(columns, sources.host, targets.host, batch.increments)
+            self._site.add(flows, columns.start_us, sources, targets)
+
+    def add_paired(self, paired: Paired) -> None:
+        """The same as adding its batch. Hosts are looked up for each pair, and not for each flow."""
+        hosts = hosts_of_pairs(paired, self._hosts)
+        of_flows = hosts.take(paired.columns.ends)
+        self._file(columns_of_paired(paired), of_flows[SRC], of_flows[DST], paired.increments)
+        self._site.add_paired(paired, hosts)
 
     def add_logins(self, logins: pl.DataFrame) -> None:
         """Logged outcomes become contacts without flows, which merge with those of their sessions."""
         sessions = conform(logins.drop_nulls([*_NEEDED, "accepted"]))
         sessions = sessions.with_columns(protocol=pl.lit(TCP, pl.UInt8), service=pl.lit("ssh"))
         columns = columns_of(sessions, self._trusted_tunnels, sessions["accepted"])
-        self._file(columns, *ends_of(sessions, self._hosts), None)
+        sources, targets = ends_of(sessions, self._hosts)
+        self._file(columns, sources.host, targets.host, None)
 
-    def _file(self, flows: Flows, sources: End, targets: End, increments: pl.DataFrame | None) -> None:
-        for rows, keys in booked(flows, sources.host, targets.host, self._hosts, increments):
+    def _file(self, flows: Flows, sources: Array, targets: Array, increments: pl.DataFrame | None) -> None:
+        for rows, keys in booked(flows, sources, targets, self._hosts, increments):
             self._rows.add(rows, keys)
 
     def row_counts(self) -> dict[int, Array]:

@@ -11,7 +11,6 @@ import polars as pl
 MINUTE_US, HOUR_US, DAY_US = 60 * 10**6, 3600 * 10**6, 86400 * 10**6
 DAY_MINUTES = 1440
 
-KEYS = ["src_host", "dst_host", "dst_port", "protocol", "minute"]
 COUNTS = [
     "flows",  # those that began in this minute. A row without any holds later bytes of a long flow, or logged outcomes
     "connections",  # flows whose opening was seen; those down to `handshakes` are among them

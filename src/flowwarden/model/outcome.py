@@ -4,14 +4,21 @@ import polars as pl
 
 from flowwarden.model.addresses import is_ipv4
 from flowwarden.model.flow import ICMP, ICMPV6, OUTCOME, TCP, UDP
+from flowwarden.model.headers import (
+    BARE_TCP_HEADER_BYTES,
+    ETHERNET_HEADER_BYTES,
+    IPV4_HEADER_BYTES,
+    IPV6_HEADER_BYTES,
+    MAX_TCP_HEADER_BYTES,
+    SYN_HEADER_BYTES,
+    UDP_HEADER_BYTES,
+    USUAL_TCP_HEADER_BYTES,
+)
 
 FIN, SYN, RST, PSH, ACK, URG, ECE, CWR = (1 << bit for bit in range(8))
 FIRST_UNPRIVILEGED_PORT, FIRST_EPHEMERAL_PORT = 1024, 32768
 # Echo, timestamp, information and mask requests; ICMPv6 echo. Other types answer or announce.
 ICMP_REQUESTS, ICMPV6_REQUESTS = [8, 13, 15, 17], [128]
-# A TCP packet without payload: 20 bytes of header after the IP header, and up to 24 of options.
-_TCP_HEADER_BYTES, _TCP_OPTION_BYTES, _USUAL_OPTION_BYTES, _UDP_HEADER_BYTES = 20, 24, 12, 8
-_LONGEST_TCP_HEADER_BYTES, _ETHERNET_HEADER_BYTES = 60, 14
 
 _protocol = pl.col("protocol")
 is_icmp = (_protocol == ICMP) | (_protocol == ICMPV6)
@@ -28,12 +35,12 @@ def has(flags: pl.Expr, flag: int) -> pl.Expr:
 
 
 def ip_header_bytes(address: pl.Expr) -> pl.Expr:
-    return pl.when(is_ipv4(address)).then(20).otherwise(40)
+    return pl.when(is_ipv4(address)).then(IPV4_HEADER_BYTES).otherwise(IPV6_HEADER_BYTES)
 
 
 def only_resets(packets: pl.Expr, size_bytes: pl.Expr, ip_header: pl.Expr) -> pl.Expr:
     """Every packet was a bare TCP header, as a reset is."""
-    return (packets > 0) & (size_bytes <= packets * (ip_header + _TCP_HEADER_BYTES))
+    return (packets > 0) & (size_bytes <= packets * (ip_header + BARE_TCP_HEADER_BYTES))
 
 
 def continues_connection(protocol: pl.Expr, flags: pl.Expr) -> pl.Expr:
@@ -43,23 +50,23 @@ def continues_connection(protocol: pl.Expr, flags: pl.Expr) -> pl.Expr:
 
 def carries_payload(packets: pl.Expr, size_bytes: pl.Expr, ip_header: pl.Expr) -> pl.Expr:
     """More bytes than headers could account for, even if each packet were a SYN full of options."""
-    return size_bytes > packets * (ip_header + _TCP_HEADER_BYTES + _TCP_OPTION_BYTES)
+    return size_bytes > packets * (ip_header + SYN_HEADER_BYTES)
 
 
 def outgrows_any_header(packets: pl.Expr, size_bytes: pl.Expr, ip_header: pl.Expr) -> pl.Expr:
     """Stricter than `carries_payload`: some scanners fill a SYN with all the options that TCP allows."""
-    return size_bytes > packets * (ip_header + _LONGEST_TCP_HEADER_BYTES)
+    return size_bytes > packets * (ip_header + MAX_TCP_HEADER_BYTES)
 
 
 def without_ethernet(frame_bytes: pl.Expr, packets: pl.Expr) -> pl.Expr:
     """IP-layer bytes, for a source that counts whole frames."""
-    return (frame_bytes - _ETHERNET_HEADER_BYTES * packets).clip(0)
+    return (frame_bytes - ETHERNET_HEADER_BYTES * packets).clip(0)
 
 
 def header_bytes(packets: pl.Expr, ip_header: pl.Expr) -> pl.Expr:
     """The usual share of headers in `packets`, to convert between payload and IP-layer bytes."""
-    transport = pl.when(_protocol == TCP).then(_TCP_HEADER_BYTES + _USUAL_OPTION_BYTES)
-    return packets * (ip_header + transport.otherwise(_UDP_HEADER_BYTES))
+    transport = pl.when(_protocol == TCP).then(USUAL_TCP_HEADER_BYTES)
+    return packets * (ip_header + transport.otherwise(UDP_HEADER_BYTES))
 
 
 def looks_like_reply() -> pl.Expr:

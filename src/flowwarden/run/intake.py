@@ -11,6 +11,8 @@ import polars as pl
 
 from flowwarden.detection.share import Flag, Share, share_ranges
 from flowwarden.history.tables import Table
+from flowwarden.ingest.batches import as_batch
+from flowwarden.ingest.paired import Paired
 from flowwarden.ingest.summarising import Summariser
 from flowwarden.model.addresses import ADDRESS, AddressSet
 from flowwarden.model.contact import DAY_US, SCHEMA
@@ -51,6 +53,12 @@ class Intake:
             batch = batch.where(batch.frame["final"].fill_null(False))
         for model in self._classifiers:
             self._classify(model, batch)
+
+    def add_paired(self, paired: Paired) -> None:
+        if self._classifiers:
+            self.add(as_batch(paired))
+        else:
+            self.all.add_paired(paired)
 
     def _classify(self, model: "Classifier", batch: FlowBatch) -> None:
         from flowwarden.detection.classified import name_of, worst_first

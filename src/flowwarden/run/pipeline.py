@@ -1,7 +1,7 @@
 """From what readers give to contacts. Without a state they stay in the run's own buffers."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 
 import polars as pl
 
@@ -49,10 +49,8 @@ class Pipeline:
 
     def settle(self) -> None:
         """Pairs the one-way records. After this, everything that was added is in the contacts."""
-        self._pair(None, self.intake.add)
-
-    def _pair(self, periods: Collection[int] | None, take: Callable[[FlowBatch], None]) -> None:
-        if self.analysis.models.need_context:
-            deque(map(take, for_models(self._pairer.flows(periods), self.analysis.models.classifiers)), maxlen=0)
+        models = self.analysis.models
+        if models.need_context:
+            deque(map(self.intake.add, for_models(self._pairer.flows(), models.classifiers)), maxlen=0)
         else:
-            deque(self._pairer.flows(periods, then=take), maxlen=0)
+            deque(self._pairer.pair(self.intake.add_paired), maxlen=0)

@@ -11,10 +11,3 @@ def hash_of(columns: Iterable[str | pl.Expr]) -> pl.Expr:
     """64 bits: among a million keys, two share a hash once in 30 million runs."""
     values = (pl.col(column) if isinstance(column, str) else column for column in columns)
     return reduce(xor, (value.hash(seed) for seed, value in enumerate(values, 1)))
-
-
-def reaching(rows: pl.DataFrame, key: pl.Expr, amount: pl.Expr, least: float) -> pl.DataFrame:
-    """The rows whose key has a total of at least `least`. This is quicker than a window function."""
-    keyed = rows.select(key=key, amount=amount)
-    reached = keyed.lazy().group_by("key").sum().filter(pl.col("amount") >= least).collect(engine="streaming")["key"]
-    return rows.filter(keyed["key"].is_in(reached.implode())) if len(reached) else rows.clear()

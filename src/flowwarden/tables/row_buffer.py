@@ -14,7 +14,7 @@ from flowwarden.kernels import Array, kernel
 
 # What all the buffers of a process keep in memory together.
 MEMORY_BUDGET_BYTES = 800 * 2**20
-_MAX_COUNTED_RANGE = 2**16
+_MAX_COUNTED_RANGE, _MAX_BLOCK_BYTES = 2**16, 2**27
 _buffers: "weakref.WeakSet[RowBuffer]" = weakref.WeakSet()
 _budget_lock = Lock()
 
@@ -34,6 +34,7 @@ class RowBuffer:
         self._dtype = dtype
         self._chunks: list[_Chunk] = []
         self._held_bytes = self._file_bytes = 0
+        self._spare = np.empty(0, np.uint8)
         self._file: IO[bytes] | None = None
         with _budget_lock:
             _buffers.add(self)
@@ -47,18 +48,26 @@ class RowBuffer:
             present = np.arange(lowest, highest + 1)
         else:
             (present, keys), lowest = np.unique(keys, return_inverse=True), 0
-        ends, ordered = np.zeros(len(present), np.int64), np.empty(len(rows), self._dtype)
-        _sort_by_counting(rows, keys, lowest, ends, ordered)
+        ends, room = np.zeros(len(present), np.int64), self._room_in_memory(rows.nbytes)
+        data = np.empty(rows.nbytes, np.uint8) if room is None else room
+        _sort_by_counting(rows, keys, lowest, ends, data.view(self._dtype))
         is_filled = np.diff(ends, prepend=0) > 0
-        self._chunks.append(
-            _Chunk(present[is_filled], np.append(0, ends[is_filled]), self._put(ordered.view(np.uint8)))
-        )
+        place = self._write(data) if room is None else room
+        self._chunks.append(_Chunk(present[is_filled], np.append(0, ends[is_filled]), place))
 
-    def _put(self, data: Array) -> Array | int:
+    def _room_in_memory(self, size_bytes: int) -> Array | None:
+        """It is cut from large blocks, which the system can back with huge pages."""
         with _budget_lock:
-            if len(data) + sum(buffer._held_bytes for buffer in _buffers) <= MEMORY_BUDGET_BYTES:
-                self._held_bytes += len(data)
-                return data
+            if size_bytes + sum(buffer._held_bytes for buffer in _buffers) > MEMORY_BUDGET_BYTES:
+                return None
+            if size_bytes > len(self._spare):
+                self._spare = np.empty(max(size_bytes, min(self._held_bytes, _MAX_BLOCK_BYTES)), np.uint8)
+            room, self._spare = self._spare[:size_bytes], self._spare[size_bytes:]
+            self._held_bytes += size_bytes
+            return room
+
+    def _write(self, data: Array) -> int:
+        with _budget_lock:
             if self._file is None:
                 # The file has no name, so it goes with the process however that ends.
                 self._file = tempfile.TemporaryFile(prefix="flowwarden-")  # noqa: SIM115

@@ -1,9 +1,8 @@
 """Reading the input on the executors, and making the flows that no one task could."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -98,7 +97,7 @@ class ClusterReader:
         surveys = records.mapPartitions(lambda frames: [_pairer(frames, IngestStats(), by_period).survey()])
         # Surveys grow with the addresses in the input, so they stay away from the driver.
         (conclusions,) = _in_one_task(surveys).glom().map(lambda every: Survey.merged(every).conclusions()).collect()
-        return self._run(records, partial(_pair, _Concluded(conclusions), by_period, digest))
+        return self._run(records, partial(_pair, conclusions, by_period, digest))
 
     def _run(self, rdd: RDD, task: Callable[[int, Iterator[Any]], Items]) -> Stage:
         stage = self.cluster.run(rdd, task)
@@ -173,17 +172,7 @@ def _pairer(frames: Iterable[pl.DataFrame], stats: IngestStats, by_period: bool)
     return pairer
 
 
-@dataclass(frozen=True)
-class _Concluded:
-    """All that a pairer asks of a survey."""
-
-    known: Conclusions
-
-    def conclusions(self) -> Conclusions:
-        return self.known
-
-
-def _pair(survey: _Concluded, by_period: bool, digest: Digest, task: int, frames: Iterator[pl.DataFrame]) -> Items:
-    flows = _pairer(frames, stats := IngestStats(), by_period).flows(survey=cast(Survey, survey))
+def _pair(known: Conclusions, by_period: bool, digest: Digest, task: int, frames: Iterator[pl.DataFrame]) -> Items:
+    flows = _pairer(frames, stats := IngestStats(), by_period).flows(stated=known)
     yield from digest(_placed(PAIRING, task, flows))
     yield REPORT, stats
