@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -27,8 +28,11 @@ from tests.support.tables import source
 
 STORED = Path(__file__).parents[1] / "stored"
 # What that watch had read.
-ZEEK = renderers.zeek(traffic.guessing() + traffic.later(traffic.scan("2001:db8::7", "fd00::5", ports=30), 86400))
-AWS = renderers.aws(traffic.sweep(hosts=30) + traffic.later(traffic.guessing("203.0.113.9", sessions=20), 21600))
+FLOWS = traffic.guessing() + traffic.later(traffic.scan("2001:db8::7", "fd00::5", ports=30), 86400)
+RECORDED = traffic.sweep(hosts=30) + traffic.later(traffic.guessing("203.0.113.9", sessions=20), 21600)
+# Source ports otherwise depend on how many connections other tests have made.
+EVERY = [replace(one, src_port=port) for port, one in enumerate(FLOWS + RECORDED, 33000)]
+ZEEK, AWS = renderers.zeek(EVERY[: len(FLOWS)]), renderers.aws(EVERY[len(FLOWS) :])
 DAY, PERIOD = traffic.NOON_S // 86400, traffic.NOON_S // 21600
 KILLS = 4
 
