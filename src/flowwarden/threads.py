@@ -4,16 +4,21 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import partial
+from itertools import chain, islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MAX_WORKERS = 4
+_is_in_task = ContextVar("is_in_task", default=False)
 
 
 def core_count() -> int:
-    """Spark sets OMP_NUM_THREADS to the cores that a task may use."""
+    """Those that the caller may use. Spark sets OMP_NUM_THREADS to a task's."""
+    if _is_in_task.get():
+        return 1
     if (stated := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(stated):
         return int(stated)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -50,8 +55,16 @@ def worked_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
 
 
 def in_threads(tasks: Iterable[Callable[[], Item]]) -> Iterator[Item]:
-    """The results in order."""
-    return (result() for _, result in worked_ahead(lambda task: task(), tasks))
+    """The results in order. Each task has one core, unless it is alone."""
+    firsts = list(islice(iterator := iter(tasks), 2))
+    if len(firsts) < 2 or core_count() == 1:
+        return (task() for task in chain(firsts, iterator))
+    return (result() for _, result in worked_ahead(_as_task, chain(firsts, iterator)))
+
+
+def _as_task(task: Callable[[], Item]) -> Item:
+    _is_in_task.set(True)
+    return task()
 
 
 def in_turn(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Callable[[], Result]]]:

@@ -135,7 +135,7 @@ def test_paired_flows_are_summarised_as_their_batches_are(seed, change):
 
     def summarised(add):
         summariser = Summariser(hosts := Hosts(), AddressSet([]))
-        list(pairer_of(records).pair(partial(add, summariser)))
+        pairer_of(records).drain(partial(add, summariser))
         days = summariser.row_counts()
         return [
             (hosts.named(summariser.contacts(day, range(BUCKETS))).rows(), summariser.site(day).rows()) for day in days

@@ -12,7 +12,7 @@ def test_rows_come_back_by_key_from_memory_and_disk(budget_bytes, spread, monkey
     monkeypatch.setattr(row_buffer, "MEMORY_BUDGET_BYTES", budget_bytes)
     rows = np.zeros(1000, [("key", "i8"), ("place", "u2")])
     rows["key"], rows["place"] = spread * np.random.default_rng(0).integers(-5, 20, 1000), range(1000)
-    buffer = row_buffer.RowBuffer(rows.dtype)
+    buffer = row_buffer.RowBuffer(rows.dtype, keys_a_group=4)
     for piece in np.split(rows, [0, 1, 300, 700]):
         buffer.add(piece, piece["key"].copy())
     assert buffer.counts() == Counter(rows["key"].tolist())

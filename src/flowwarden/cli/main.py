@@ -32,7 +32,7 @@ from flowwarden.errors import FlowwardenError, UnsentAlertsWarning
 from flowwarden.model.ingest_stats import IncompleteInputWarning
 
 # See mallopt(3): M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX.
-_MALLOC_SETTINGS = {-1: 2**27, -3: 2**25, -8: 1}
+_MALLOC_SETTINGS = {-1: 2**30, -3: 2**25, -8: 1}
 
 app = typer.Typer(
     add_completion=False,

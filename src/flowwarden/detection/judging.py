@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
@@ -18,6 +19,7 @@ from flowwarden.model.finding import Finding
 from flowwarden.model.hosts import Hosts
 from flowwarden.model.locality import LocalNetworks
 from flowwarden.tables.parts import Parts
+from flowwarden.threads import in_threads
 
 if TYPE_CHECKING:
     from flowwarden.detection.baseline.weighing import Weighing
@@ -138,7 +140,8 @@ class Judge:
             return activities
 
         rules = self.every_rule
-        return [one for name in signals if name in rules for one in findings_of(rules[name], signals[name], reweighed)]
+        tasks = (partial(findings_of, rules[name], signals[name], reweighed) for name in signals if name in rules)
+        return list(chain.from_iterable(in_threads(tasks)))
 
 
 def _surveyed(surveys: Tables, rule: Rule, day: int) -> Surveyed:

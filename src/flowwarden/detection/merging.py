@@ -75,7 +75,7 @@ def _merged(signals: pl.DataFrame, order: pl.DataFrame, own_facts: dict[str, pl.
     }
     aggregates = usual | own_facts
     needed = {name for aggregate in aggregates.values() for name in aggregate.meta.root_names()}
-    ordered = signals.select(needed)[order["signal"]].with_columns(order["activity"])
+    ordered = signals.select(needed).rechunk()[order["signal"]].with_columns(order["activity"])
     merged = ordered.lazy().group_by("activity", maintain_order=True).agg(**aggregates).collect(engine="in-memory")
     several = order.filter(c("activity").is_duplicated())
     merged = merged.with_columns(_distinct(merged, signals, several, name) for name in _SETS)

@@ -15,6 +15,7 @@ from flowwarden.model.contact import DAY_US
 from flowwarden.model.hosts import Hosts
 
 PEER_SHIFT, PORT_SHIFT = 24, 8
+_RUN_BITS = 31
 
 
 class By(IntFlag):
@@ -79,7 +80,7 @@ class View:
         return changed
 
     def addresses(self, end: str) -> pl.Series:
-        return self.hosts.listed["ip"].gather(self.contacts[f"{end}_host"])
+        return self.hosts.listed["ip"][pl.Series(self.contacts[f"{end}_host"])]
 
     def named(self, *names: str) -> pl.DataFrame:
         """These columns or all, with the scope and the address of each end that is among them."""
@@ -104,7 +105,8 @@ class View:
         subjects = self.subjects
         # Contacts come in runs of one subject, which are far fewer to sort.
         begins = np.flatnonzero(np.append(True, subjects[1:] != subjects[:-1]))
-        runs = np.argsort(subjects[begins], kind="stable")
+        # NumPy sorts plain numbers far quicker than it finds their order.
+        runs = np.sort(subjects[begins].astype(np.int64) << _RUN_BITS | np.arange(len(begins))) & 2**_RUN_BITS - 1
         _unroll(begins[runs], np.append(begins[1:], len(self))[runs], order := np.empty(len(self), np.int64))
         return order
 

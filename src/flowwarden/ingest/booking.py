@@ -68,14 +68,12 @@ def booked(
 
 
 def _by_flow(increments: pl.DataFrame, flow_count: int) -> _Increments:
-    ordered = increments.select(
-        "flow",
-        pl.col("start").to_physical(),
-        pl.max_horizontal("start", "end").to_physical().alias("end"),
-        pl.col("src_bytes", "dst_bytes").fill_null(0),
-    )
-    flow, *columns = (column.to_numpy() for column in ordered.sort("flow"))
-    return _Increments(np.append(0, np.bincount(flow, minlength=flow_count).cumsum()), *columns)
+    flow = increments["flow"].to_numpy()
+    order = flow.argsort(kind="stable")
+    start_us, end_us = (increments[name].to_physical().to_numpy().take(order) for name in ("start", "end"))
+    sizes = (increments[name].fill_null(0).to_numpy().take(order) for name in ("src_bytes", "dst_bytes"))
+    bounds = np.append(0, np.bincount(flow, minlength=flow_count).cumsum())
+    return _Increments(bounds, start_us, np.maximum(start_us, end_us), *sizes)
 
 
 @kernel

@@ -11,6 +11,7 @@ Records have the common address, port and time columns, `packets` and `bytes`. W
 - `reverse_packets`, `reverse_bytes` and `reverse_payload_bytes`, if the record covers the way back too.
 """
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from threading import Lock
@@ -86,37 +87,50 @@ class Pairer:
         stated: Conclusions | None = None,
         then: Callable[[FlowBatch], Any] = lambda batch: batch,
     ) -> Iterator[Any]:
-        """Like `pair`, with each part as a batch."""
-        return self.pair(lambda flows: then(as_batch(flows)), periods, stated)
-
-    def pair(
-        self,
-        then: Callable[[Paired], Result],
-        periods: Collection[int] | None = None,
-        stated: Conclusions | None = None,
-    ) -> Iterator[Result]:
-        """What `then` makes of each part's flows, in a worker thread. The pairer is empty afterwards."""
+        """What `then` makes of each batch, in a worker thread. The pairer is empty afterwards."""
         origins = self._store.origins.table()
         try:
             for parts in rounds(self._store.counts(), periods):
-                known = stated or self._survey(parts, origins).conclusions()
-                for results, stats in _each(partial(self._finish, origins, known, then), parts):
-                    self._count(stats)
-                    yield from results
+                yield from self._round(parts, origins, stated, lambda flows: then(as_batch(flows)))
+                self._store.drop_before(parts[0].periods.stop)
         finally:
-            self._store, self._kept = RecordStore(self._hosts, self._by_period), {}
+            self._empty()
+
+    def drain(self, take: Callable[[Paired], None], periods: Collection[int] | None = None) -> None:
+        """Like `flows`, but in no order, so that several periods can be under way."""
+        origins = self._store.origins.table()
+
+        def whole_round(parts: list[Part]) -> int:
+            deque(self._round(parts, origins, None, take), maxlen=0)
+            return parts[0].periods.stop
+
+        try:
+            for period in in_threads(partial(whole_round, parts) for parts in rounds(self._store.counts(), periods)):
+                self._store.drop_before(period)
+        finally:
+            self._empty()
+
+    def _empty(self) -> None:
+        self._store, self._kept = RecordStore(self._hosts, self._by_period), {}
+
+    def _round(
+        self, parts: list[Part], origins: OriginTable, stated: Conclusions | None, then: Callable[[Paired], Result]
+    ) -> Iterator[Result]:
+        known = stated or self._survey(parts, origins).conclusions()
+        for results, stats in in_threads(partial(self._finish, origins, known, then, part) for part in parts):
+            self._count(stats)
+            yield from results
 
     def _survey(self, parts: list[Part], origins: OriginTable) -> Survey:
         def surveyed(part: Part) -> tuple[Survey, _Draft]:
             draft = self._draft(part, origins, own=vacant_slots(0))
             return Survey.of(draft.conversations), draft
 
-        surveys, kept_bytes = [], sum(map(_size_bytes, self._kept.values()))
-        for part, (survey, draft) in zip(parts, _each(surveyed, parts), strict=True):
+        surveys = []
+        for part, (survey, draft) in zip(parts, in_threads(partial(surveyed, part) for part in parts), strict=True):
             surveys.append(survey)
-            if not draft.needs_own and kept_bytes + _size_bytes(draft) <= MAX_KEPT_BYTES:
+            if not draft.needs_own and sum(map(_size_bytes, [draft, *self._kept.values()])) <= MAX_KEPT_BYTES:
                 self._kept[part] = draft
-                kept_bytes += _size_bytes(draft)
         return Survey.merged(surveys)
 
     def _draft(self, part: Part, origins: OriginTable, own: Array) -> _Draft:
@@ -146,10 +160,6 @@ class Pairer:
     def _count(self, stats: IngestStats) -> None:
         with self._lock:
             self._stats.merge(stats)
-
-
-def _each(work: Callable[[Part], Result], parts: list[Part]) -> Iterator[Result]:
-    return map(work, parts) if len(parts) == 1 else in_threads(partial(work, part) for part in parts)
 
 
 def _size_bytes(draft: _Draft) -> int:

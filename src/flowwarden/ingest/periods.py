@@ -16,7 +16,7 @@ SECOND_US = 10**6
 PERIOD_US, MARGIN_US = PERIOD_S * SECOND_US, MARGIN_S * SECOND_US
 # A pair of hosts is in the bucket that the first bits of its hash name.
 _BUCKET_BITS = 8
-_BUCKETS = 2**_BUCKET_BITS
+PAIR_BUCKETS = 2**_BUCKET_BITS
 # Small enough for the processor's cache, and large enough that a part's fixed costs do not count.
 PART_ROWS = 2**17
 
@@ -29,9 +29,9 @@ class Part(NamedTuple):
 
     def keys(self) -> list[range]:
         first, last = 2 * self.periods.start, 2 * self.periods.stop
-        if len(self.buckets) == _BUCKETS:
-            return [range(first * _BUCKETS, (last + 1) * _BUCKETS)]
-        bases = (stretch * _BUCKETS for stretch in range(first, last + 1))
+        if len(self.buckets) == PAIR_BUCKETS:
+            return [range(first * PAIR_BUCKETS, (last + 1) * PAIR_BUCKETS)]
+        bases = (stretch * PAIR_BUCKETS for stretch in range(first, last + 1))
         return [range(base + self.buckets.start, base + self.buckets.stop) for base in bases]
 
 
@@ -50,12 +50,12 @@ def periods_of(time_us: int, by_period: bool) -> tuple[int, int]:
 def filing_key(start_us: int, pair_hash: np.uint64, by_period: bool) -> int:
     period, neighbour = periods_of(start_us, by_period)
     stretch = period + neighbour + 1
-    return stretch * _BUCKETS + np.int64(pair_hash >> np.uint64(64 - _BUCKET_BITS))
+    return stretch * PAIR_BUCKETS + np.int64(pair_hash >> np.uint64(64 - _BUCKET_BITS))
 
 
 def rounds(counts: Mapping[int, int], wanted: Collection[int] | None) -> Iterator[list[Part]]:
     """Lists of parts, each of which makes up whole periods. `counts` are the rows of each key."""
-    stretches, buckets = np.divmod(np.fromiter(counts, np.int64), _BUCKETS)
+    stretches, buckets = np.divmod(np.fromiter(counts, np.int64), PAIR_BUCKETS)
     sizes, before, after = np.fromiter(counts.values(), np.int64), (stretches - 1) // 2, stretches // 2
     periods, places = np.unique(np.append(before, after), return_inverse=True)
     totals = np.bincount(places, np.append(sizes, np.where(before == after, 0, sizes))).astype(np.int64)
@@ -64,7 +64,7 @@ def rounds(counts: Mapping[int, int], wanted: Collection[int] | None) -> Iterato
     for period, rows in zip(periods.tolist(), totals.tolist(), strict=True):
         is_wanted = wanted is None or period in wanted
         if small and (not is_wanted or small_rows + rows > PART_ROWS):
-            yield [Part(range(small[0], small[-1] + 1), range(_BUCKETS))]
+            yield [Part(range(small[0], small[-1] + 1), range(PAIR_BUCKETS))]
             small, small_rows = [], 0
         if is_wanted and rows > PART_ROWS:
             is_seen = (before == period) | (after == period)
@@ -74,7 +74,7 @@ def rounds(counts: Mapping[int, int], wanted: Collection[int] | None) -> Iterato
             small.append(period)
             small_rows += rows
     if small:
-        yield [Part(range(small[0], small[-1] + 1), range(_BUCKETS))]
+        yield [Part(range(small[0], small[-1] + 1), range(PAIR_BUCKETS))]
 
 
 def _divided(sizes: list[int]) -> Iterator[range]:
@@ -84,4 +84,4 @@ def _divided(sizes: list[int]) -> Iterator[range]:
             yield range(first, bucket)
             first, rows = bucket, 0
         rows += size
-    yield range(first, _BUCKETS)
+    yield range(first, PAIR_BUCKETS)

@@ -10,10 +10,10 @@ import polars as pl
 
 from flowwarden.ingest.address_halves import Halves, is_ipv4
 from flowwarden.ingest.origins import Origins
-from flowwarden.ingest.periods import Part, filing_key
+from flowwarden.ingest.periods import PAIR_BUCKETS, Part, filing_key
 from flowwarden.ingest.words import GOLDEN_RATIO
 from flowwarden.kernels import Array, Record, kernel, step
-from flowwarden.model.addresses import ADDRESS, IPV4_BASE, halves
+from flowwarden.model.addresses import IPV4_BASE, halves
 from flowwarden.model.hosts import NO_SCOPE, Hosts, mixed
 from flowwarden.tables.row_buffer import RowBuffer
 
@@ -45,7 +45,6 @@ _SIZES = ("packets", "bytes", "payload_bytes")
 _PLAIN_MARKS = {
     "blocked": IS_BLOCKED, "opens": OPENS, "continues": CONTINUES, "cached": IS_CACHED, "sampled": IS_SAMPLED,
 }  # fmt: skip
-_MIN_WIDE_ADDRESS = pl.Series([2**64], dtype=ADDRESS)
 _IPV4_BASE = np.uint64(IPV4_BASE)
 
 
@@ -85,7 +84,7 @@ class RecordStore:
     def __init__(self, hosts: Hosts, by_period: bool) -> None:
         self._hosts, self._by_period = hosts, by_period
         self.origins = Origins()
-        self._plain, self._with_payload = RowBuffer(ROW), RowBuffer(_ROW_WITH_PAYLOAD)
+        self._plain, self._with_payload = RowBuffer(ROW, PAIR_BUCKETS), RowBuffer(_ROW_WITH_PAYLOAD, PAIR_BUCKETS)
         self.has_payload = False
 
     def add(self, records: pl.DataFrame, is_earlier: bool) -> None:
@@ -105,14 +104,13 @@ class RecordStore:
 
     def _columns(self, records: pl.DataFrame, is_earlier: bool) -> _Columns:
         has_flags = "flags" in records.columns
-        packets = records["packets"].cast(pl.Int64).clip(0, MAX_PACKETS)
         return _Columns(
             _filled(records["start"].dt.epoch("us"), pl.Int64),
             _filled(records["end"].dt.epoch("us"), pl.Int64, np.iinfo(np.int64).min),
             _filled(records["src_port"], pl.UInt16),
             _filled(records["dst_port"], pl.UInt16),
             _filled(records["protocol"], pl.UInt8),
-            _filled(packets, pl.Int64, _UNKNOWN_PACKETS),
+            _filled(records["packets"], pl.Int64, UNKNOWN),
             _filled(records["bytes"], pl.Int64, UNKNOWN),
             _filled(records["flags"], pl.UInt8) if has_flags else np.zeros(len(records), np.uint8),
             _marks(records, is_earlier),
@@ -131,6 +129,11 @@ class RecordStore:
         counts = self._plain.counts()
         counts.update(self._with_payload.counts())
         return counts
+
+    def drop_before(self, period: int) -> None:
+        """The records that only earlier periods see."""
+        for buffer in (self._plain, self._with_payload):
+            buffer.drop_below(2 * period * PAIR_BUCKETS)
 
     def take(self, part: Part, origins: Array) -> Records:
         rows, payload_bytes = self._plain.take(*part.keys()), np.empty(0, np.int64)
@@ -159,15 +162,7 @@ def _with_reverse_records(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def _addresses(records: pl.DataFrame) -> _Addresses:
-    return _Addresses(*_halves(records["src_ip"]), *_halves(records["dst_ip"]))
-
-
-def _halves(addresses: pl.Series) -> tuple[Array, Array]:
-    """Most addresses are IPv4, and have no upper half to work out."""
-    high, wide = np.zeros(len(addresses), np.uint64), (addresses >= _MIN_WIDE_ADDRESS).arg_true()
-    if len(wide):
-        high[wide.to_numpy()] = halves(addresses[wide])[0]
-    return high, addresses.cast(pl.UInt64, wrap_numerical=True).to_numpy()
+    return _Addresses(*halves(records["src_ip"]), *halves(records["dst_ip"]))
 
 
 def _filled(column: pl.Series, dtype: type[pl.DataType], filler: int = 0) -> Array:
@@ -263,7 +258,8 @@ def _pack(ends: _Addresses, columns: _Columns, by_period: bool, rows: Array, key
         row.a_port, row.b_port = (dst_port, src_port) if is_from_b else (src_port, dst_port)
         row.marks = marks | IS_FROM_B if is_from_b else marks
         row.start_us, row.end_us = columns.start_us[at], max(columns.start_us[at], columns.end_us[at])
-        row.packets, row.bytes = columns.packets[at], columns.bytes[at]
+        packets = columns.packets[at]
+        row.packets, row.bytes = _UNKNOWN_PACKETS if packets < 0 else min(packets, MAX_PACKETS), columns.bytes[at]
         row.protocol, row.flags, row.origin = columns.protocol[at], columns.flags[at], columns.origin[at]
         keys[at] = filing_key(row.start_us, hash_of_pair(src, dst), by_period)
     return count

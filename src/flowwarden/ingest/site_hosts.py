@@ -28,7 +28,7 @@ class SiteHosts:
 
     def __init__(self, hosts: Hosts) -> None:
         self._hosts = hosts
-        self._sightings = RowBuffer(_SIGHTING)
+        self._sightings = RowBuffer(_SIGHTING, keys_a_group=1)
         # Codes last as long as some column has their type.
         self._coded = pl.Series(dtype=pl.Categorical)
 

@@ -29,7 +29,7 @@ class Summariser:
 
     def __init__(self, hosts: Hosts, trusted_tunnels: AddressSet) -> None:
         self._hosts, self._trusted_tunnels = hosts, trusted_tunnels
-        self._rows = RowBuffer(ROW)
+        self._rows = RowBuffer(ROW, keys_a_group=BUCKETS)
         self._site = SiteHosts(hosts)
 
     def add(self, batch: FlowBatch) -> None:

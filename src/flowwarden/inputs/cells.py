@@ -87,9 +87,13 @@ def typed_fields(rows: Rows, date_order: str | None, zone: tzinfo | None, addres
 
 
 def _as_symbols(texts: pl.Series) -> pl.Series:
-    """Many columns hold one value throughout, and comparing is quicker than hashing."""
-    if len(texts) > FEW_ROWS and not texts.has_nulls() and texts[0] == texts[-1] and (texts == texts[:1]).all():
-        return texts[:1].cast(pl.Categorical).new_from_index(0, len(texts))
+    """Many columns hold one value throughout, or two, and comparing is quicker than hashing."""
+    if len(texts) > FEW_ROWS and not texts.has_nulls():
+        is_other = texts != texts[:1]
+        if (other := is_other.arg_max()) == 0:
+            return texts[:1].cast(pl.Categorical).new_from_index(0, len(texts))
+        if (is_other == (texts == texts[other])).all():
+            return texts[[0, other or 0]].cast(pl.Categorical)[is_other.cast(pl.UInt32)]
     return texts.cast(pl.Categorical)
 
 

@@ -221,10 +221,14 @@ def first_known(*columns: pl.Series) -> pl.Series:
 
 
 def distinct_values(column: pl.Series) -> pl.Series:
-    """Without null. Where there is only one, as there often is, its bounds show that sooner than a search."""
+    """Without null. Where there are only one or two, as there often are, their bounds show that sooner than a search."""
     codes = column.to_physical()
-    if codes.dtype.is_integer() and not codes.has_nulls() and codes.min() == codes.max():
-        return column[:1]
+    lowest, highest = (codes.min(), codes.max()) if codes.dtype.is_integer() and not codes.has_nulls() else (None, None)
+    if isinstance(lowest, int) and isinstance(highest, int):
+        if lowest == highest:
+            return column[:1]
+        if ((codes == lowest) | (codes == highest)).all():
+            return column[[codes.arg_min() or 0, codes.arg_max() or 0]]
     distinct = column.unique()
     return distinct.drop_nulls() if distinct.has_nulls() else distinct
 
@@ -246,4 +250,4 @@ def by_symbol(symbols: pl.Series, meaning: Callable[[Any], object], dtype: pl.Da
         return symbols.to_physical().replace_strict(codes, meanings, default=None)
     by_code = np.zeros(end, np.uint32)
     by_code[codes.to_numpy()] = np.arange(len(codes))
-    return meanings.gather(by_code).gather(symbols.to_physical())
+    return meanings[pl.Series(by_code)][symbols.to_physical()]

@@ -12,7 +12,6 @@ from flowwarden.inputs.format import LINE, Format, Rows, recognise
 from flowwarden.inputs.json_records import Path, at_path
 from flowwarden.model.flow import PROBLEM
 
-# Each slice decodes again the row group in which the last one ended, so slices are large. Their parts are not.
 _ROWS_AT_ONCE, _ROWS_IN_A_PART = 2**19, 2**17
 
 
@@ -55,15 +54,21 @@ def _numbered(frame: pl.DataFrame, offset: int, known: Format, meter: str) -> Ro
 
 
 def _slices(table: pl.LazyFrame, known: Format, meter: str, rows: range) -> Iterator[Rows]:
-    for offset in rows[::_ROWS_AT_ONCE]:
+    offset, slice_rows = rows.start, _ROWS_AT_ONCE
+    while offset < rows.stop:
         try:
-            frame = table.slice(offset, min(_ROWS_AT_ONCE, rows.stop - offset)).collect()
+            frame = table.slice(offset, min(slice_rows, rows.stop - offset)).collect()
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
             raise UnreadableError(f"damaged after row {offset:,}: {str(error).splitlines()[0]}") from error
-        row_count = len(frame)
+        *whole_groups, last_group = frame.to_series().chunk_lengths()
+        is_last = len(frame) < slice_rows
+        # A row group that two slices share is decoded twice, and most files' groups are of one size.
+        if offset == rows.start and whole_groups and not is_last:
+            frame, slice_rows = frame[:-last_group], sum(whole_groups)
         yield from _in_parts(_numbered(frame, offset, known, meter))
-        if row_count < _ROWS_AT_ONCE:
+        if is_last:
             return
+        offset += len(frame)
 
 
 def _in_parts(rows: Rows) -> Iterator[Rows]:

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import polars as pl
 
-from flowwarden.kernels import Array, kernel, step
+from flowwarden.kernels import Array, Record, kernel, step
 from flowwarden.model.addresses import AddressSet, from_halves, halves
 
 # Public addresses have no scope, and nor have those of an input that names none.
@@ -100,9 +100,7 @@ class Hosts:
         """With `src_scope` and `src_ip` in place of `src_host`, and the same for `dst`: for files and other processes."""
         ends = [end for end in ("src", "dst") if f"{end}_host" in frame.columns]
         listed, numbers = self.listed, {f"{end}_host" for end in ends}
-        names = [
-            listed[name].gather(frame[f"{end}_host"]).alias(f"{end}_{name}") for end in ends for name in ("scope", "ip")
-        ]
+        names = [listed[name][frame[f"{end}_host"]].alias(f"{end}_{name}") for end in ends for name in ("scope", "ip")]
         return pl.DataFrame([*(column for column in frame.get_columns() if column.name not in numbers), *names])
 
     def numbered(self, frame: pl.DataFrame) -> pl.DataFrame:
@@ -125,18 +123,28 @@ def _first_slot(high: np.uint64, low: np.uint64, scope: np.uint32, seed: np.uint
     return mixed(low ^ mixed(high + seed * np.uint64(scope + 1)))
 
 
+@step
+def _is_host(host: Record, high: np.uint64, low: np.uint64, scope: np.uint32) -> bool:
+    return (host.low == low) & (host.high == high) & (host.scope == scope)
+
+
 @kernel
 def _number(
     high: Array, low: Array, scopes: Array, numbers: Array, table: Array, count: int, slots: Array, seed: np.uint64
 ) -> tuple[int, int]:
     """Goes on until the table is full. Returns how many addresses it numbered, and the hosts now in the table."""
     mask = np.uint64(len(slots) - 1)
+    # Most hosts are in their first slot. In loops without branches, the processor can wait for many at once.
     for row in range(len(low)):
+        numbers[row] = slots[_first_slot(high[row], low[row], scopes[row], seed) & mask]
+    for row in range(len(low)):
+        is_same = _is_host(table[0 if numbers[row] == _VACANT else numbers[row]], high[row], low[row], scopes[row])
+        numbers[row] = numbers[row] if is_same else _VACANT
+    for row in range(len(low)):
+        if numbers[row] != _VACANT:
+            continue
         slot = _first_slot(high[row], low[row], scopes[row], seed) & mask
-        while slots[slot] != _VACANT:
-            known = table[slots[slot]]
-            if (known.low == low[row]) & (known.high == high[row]) & (known.scope == scopes[row]):
-                break
+        while slots[slot] != _VACANT and not _is_host(table[slots[slot]], high[row], low[row], scopes[row]):
             slot = (slot + np.uint64(1)) & mask
         if slots[slot] == _VACANT:
             if count == len(table):

@@ -4,13 +4,16 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
 from flowwarden.config import Config
 from flowwarden.context.site import Site
-from flowwarden.detection.judging import Judge, Sites, sites_of
+from flowwarden.detection.judging import Judge, Sites, Tables, by_rule, sites_of
 from flowwarden.detection.share import ContactStore
 from flowwarden.inputs.reader import FlowReader, Input
 from flowwarden.model.addresses import AddressSet
@@ -20,6 +23,7 @@ from flowwarden.model.ingest_stats import IngestStats
 from flowwarden.model.locality import LocalNetworks
 from flowwarden.run.intake import Intake
 from flowwarden.run.models import NO_MODELS, Models
+from flowwarden.threads import core_count, in_threads
 from flowwarden.triage.ranking import rank
 from flowwarden.triage.suppression import Suppressions
 
@@ -28,6 +32,8 @@ if TYPE_CHECKING:
     from flowwarden.detection.baseline.weighing import Weighing
 
 Inputs = Input | Sequence[Input]
+# Each stretch of days reads the day before it too.
+_MIN_STRETCH_DAYS = 8
 
 
 @dataclass
@@ -105,7 +111,14 @@ class Analysis:
 
     def findings(self, store: ContactStore, sites: Sites) -> list[Finding]:
         """Of all the days of `sites`, not yet ranked."""
-        return self.judge.findings(self.judge.signals(store.shares(sites), sites.keys(), sites).gathered())
+
+        def signals(days: list[int]) -> list[Tables]:
+            needed = {day: sites[day] for day in (days[0] - 1, *days) if day in sites}
+            of_sources, of_targets, _ = self.judge.signals(store.shares(needed), days, needed)
+            return [*of_sources.map(dict), of_targets]
+
+        stretches = in_threads(partial(signals, days) for days in _stretches(sorted(sites)))
+        return self.judge.findings(by_rule(chain.from_iterable(stretches)))
 
     def without_addresses(self, scores: pl.DataFrame, flows: Counter[str]) -> list[Finding]:
         """The findings of classifiers in rows that are in no contact. The arguments are as an `Intake` has them."""
@@ -121,3 +134,9 @@ class Analysis:
         return learn_baseline(
             store.shares(sites), sites, self.findings(store, sites), self.config.local, alerts_a_host_day
         )
+
+
+def _stretches(days: list[int]) -> list[list[int]]:
+    """One for each core, if there are enough days. Dividing each day among the cores costs more."""
+    count = core_count() if len(days) >= _MIN_STRETCH_DAYS * core_count() else 1
+    return [stretch.tolist() for stretch in np.array_split(days, count) if len(stretch)]

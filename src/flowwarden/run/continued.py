@@ -1,7 +1,7 @@
 """The pipeline that goes on from earlier runs: what it is given joins the history, unless it is there already."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -56,16 +56,7 @@ class ContinuedPipeline(Pipeline):
 
     def read(self, reader: FlowReader) -> None:
         """Connections that are still open stay apart, since a later run may bring their final records."""
-
-        def two_way() -> Iterator[FlowBatch]:
-            for part in reader.unpaired():
-                if isinstance(part, FlowBatch):
-                    yield part
-                else:
-                    self.add_records(part)
-
-        for batch in for_models(two_way(), self.analysis.models.classifiers):
-            self.add_flows(batch)
+        self._add_in_turn(reader.unpaired())
         if not reader.has_read_any:
             raise nothing_read(reader.stats)
         for logins in reader.logins:

@@ -1,7 +1,8 @@
 """From what readers give to contacts. Without a state they stay in the run's own buffers."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 import polars as pl
 
@@ -11,6 +12,7 @@ from flowwarden.model.flow import FlowBatch
 from flowwarden.model.ingest_stats import IngestStats
 from flowwarden.run.analysis import Analysis
 from flowwarden.run.models import for_models
+from flowwarden.threads import in_threads
 
 
 class Pipeline:
@@ -24,9 +26,23 @@ class Pipeline:
 
     def read(self, reader: FlowReader) -> None:
         """To the end of the input."""
+        if self.analysis.models.classifiers:
+            self._add_in_turn(reader.to_the_end())
+        else:
+            deque(in_threads(partial(self._add, part) for part in reader.to_the_end()), maxlen=0)
+        for logins in reader.logins:
+            self.add_logins(logins)
+        self.settle()
 
+    def _add(self, part: FlowBatch | pl.DataFrame) -> None:
+        if isinstance(part, FlowBatch):
+            self.add_flows(part)
+        else:
+            self.add_records(part)
+
+    def _add_in_turn(self, parts: Iterable[FlowBatch | pl.DataFrame]) -> None:
         def two_way() -> Iterator[FlowBatch]:
-            for part in reader.to_the_end():
+            for part in parts:
                 if isinstance(part, FlowBatch):
                     yield part
                 else:
@@ -34,9 +50,6 @@ class Pipeline:
 
         for batch in for_models(two_way(), self.analysis.models.classifiers):
             self.add_flows(batch)
-        for logins in reader.logins:
-            self.add_logins(logins)
-        self.settle()
 
     def add_flows(self, batch: FlowBatch) -> None:
         self.intake.add(batch)
@@ -53,4 +66,4 @@ class Pipeline:
         if models.need_context:
             deque(map(self.intake.add, for_models(self._pairer.flows(), models.classifiers)), maxlen=0)
         else:
-            deque(self._pairer.pair(self.intake.add_paired), maxlen=0)
+            self._pairer.drain(self.intake.add_paired)
