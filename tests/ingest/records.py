@@ -63,8 +63,8 @@ def listed(batches):
         rows = [
             row | {"increments": []} for row in with_text_addresses(batch.frame).with_columns(in_seconds).to_dicts()
         ]
-        for *increment, flow in sorted(batch.increments.with_columns(in_seconds).rows()):
-            rows[flow]["increments"].append(tuple(increment))
+        for flow, start_us, end_us, *sizes in sorted(zip(*(one.tolist() for one in batch.increments), strict=True)):
+            rows[flow]["increments"].append((start_us // 10**6, end_us // 10**6, *sizes))
         flows += [{name: value for name, value in sorted(row.items()) if value is not None} for row in rows]
     return sorted(flows, key=lambda flow: (flow["start"], repr(flow)))
 

@@ -2,10 +2,11 @@
 
 import random
 
+import numpy as np
 import polars as pl
 
 from flowwarden.model.addresses import to_number
-from flowwarden.model.flow import COMMON_COLUMNS, INCREMENT_COLUMNS, OPTIONAL_COLUMNS, OUTCOME, TCP, UDP, FlowBatch
+from flowwarden.model.flow import COMMON_COLUMNS, OPTIONAL_COLUMNS, OUTCOME, TCP, UDP, FlowBatch, Increments
 
 MIDNIGHT_US = 1_767_225_600 * 10**6
 TUNNEL = to_number("10.9.9.9")
@@ -76,5 +77,5 @@ def as_batch(flows):
     frame = pl.DataFrame([pl.Series(name, [flow.get(name) for flow in flows], _TYPES[name]) for name in names])
     if "increments" not in flows[0]:
         return FlowBatch(frame)
-    rows = [(*increment, place) for place, flow in enumerate(flows) for increment in flow["increments"]]
-    return FlowBatch(frame, increments=pl.DataFrame(rows[::-1], INCREMENT_COLUMNS, orient="row"))
+    rows = [(place, *increment) for place, flow in enumerate(flows) for increment in flow["increments"]]
+    return FlowBatch(frame, increments=Increments(*np.array(rows[::-1], np.int64).reshape(-1, 5).T))

@@ -120,3 +120,6 @@ def run() -> None:
     except OSError as error:
         tell(f"flowwarden: {error.filename or 'the system refused'}: {error.strerror or error}")
         sys.exit(BAD_INPUT)
+    finally:
+        # Or the collector would go through every object once more as the process ends.
+        gc.freeze()

@@ -99,6 +99,12 @@ class View:
         is_listed[subjects] = True
         return is_listed.take(self.subjects)
 
+    def subject_totals(self, values: Array) -> Array:
+        """For each row, the sum over all the rows of its subject."""
+        totals = np.empty(len(self), np.int64)
+        _total_by_subject(self.order, self.subjects, values.astype(np.int64, copy=False), totals)
+        return totals
+
     @cached_property
     def order(self) -> Array:
         """The rows, with each subject's together."""
@@ -129,6 +135,18 @@ def _unroll(begins: Array, ends: Array, rows: Array) -> None:
         for row in range(begins[run], ends[run]):
             rows[np.uint64(filled)] = row
             filled += 1
+
+
+@kernel
+def _total_by_subject(order: Array, subjects: Array, values: Array, totals: Array) -> None:
+    begin = total = 0
+    for end in range(1, len(order) + 1):
+        row = np.uint64(order[end - 1])
+        total += values[row]
+        if end == len(order) or subjects[np.uint64(order[end])] != subjects[row]:
+            for earlier in order[begin:end]:
+                totals[np.uint64(earlier)] = total
+            begin, total = end, 0
 
 
 @kernel

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from flowwarden.ingest.address_halves import is_ipv4
 from flowwarden.ingest.contact_rows import ROW, Amounts, Rows, put_amounts
 from flowwarden.ingest.flow_counts import UNKNOWN, Flows, counts_of, optional_at, session_of, unwanted_packets
 from flowwarden.kernels import Array, kernel, step
 from flowwarden.model.contact import DAY_US, HOUR_US, MINUTE_US
+from flowwarden.model.flow import Increments
 from flowwarden.model.hosts import BUCKETS, Hosts
 
 # A briefer flow is booked whole to its start. So is a longer one, whose end is more likely wrong than true.
@@ -52,7 +52,7 @@ class _Span(NamedTuple):
 
 
 def booked(
-    flows: Flows, sources: Array, targets: Array, hosts: Hosts, increments: pl.DataFrame | None
+    flows: Flows, sources: Array, targets: Array, hosts: Hosts, increments: Increments | None
 ) -> Iterator[tuple[Array, Array]]:
     """Arrays of `ROW`, and their keys: the day times `BUCKETS`, plus the source's bucket."""
     count, done = len(flows.start_us), 0
@@ -67,13 +67,9 @@ def booked(
         yield rows[:filled], keys[:filled]
 
 
-def _by_flow(increments: pl.DataFrame, flow_count: int) -> _Increments:
-    flow = increments["flow"].to_numpy()
-    order = flow.argsort(kind="stable")
-    start_us, end_us = (increments[name].to_physical().to_numpy().take(order) for name in ("start", "end"))
-    sizes = (increments[name].fill_null(0).to_numpy().take(order) for name in ("src_bytes", "dst_bytes"))
-    bounds = np.append(0, np.bincount(flow, minlength=flow_count).cumsum())
-    return _Increments(bounds, start_us, np.maximum(start_us, end_us), *sizes)
+def _by_flow(increments: Increments, flow_count: int) -> _Increments:
+    flow, *columns = increments.take(increments.flow.argsort(kind="stable"))
+    return _Increments(np.append(0, np.bincount(flow, minlength=flow_count).cumsum()), *columns)
 
 
 @kernel

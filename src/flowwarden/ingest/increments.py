@@ -1,32 +1,25 @@
 """When a flow's bytes were sent, as far as that was long after it began."""
 
 import numpy as np
-import polars as pl
 
 from flowwarden.ingest.conversations import LONG_RECORD_US, PROMPT_US, Conversations
 from flowwarden.kernels import Array
 from flowwarden.model.contact import HOUR_US
-from flowwarden.model.flow import INCREMENT_COLUMNS
+from flowwarden.model.flow import Increments
 
 # A record that lasts more hours than this is spread over this many longer pieces.
 _MAX_PIECES = 48
 
 
-def increments(conversations: Conversations, openers: Array) -> pl.DataFrame:
+def increments(conversations: Conversations, openers: Array) -> Increments:
     late = conversations.late_records
     if (is_long := late["end_us"] - late["start_us"] > LONG_RECORD_US).any():
         late = np.concatenate([late[~is_long], _spread(late[is_long])])
         is_later = late["start_us"] - conversations.rows["start_us"][late["conversation"]] > PROMPT_US
         late = late[is_later & (late["bytes"] > 0)]
     is_sent = late["side"] == openers[late["conversation"]]
-    columns = {
-        "start": late["start_us"],
-        "end": late["end_us"],
-        "src_bytes": np.where(is_sent, late["bytes"], 0),
-        "dst_bytes": np.where(is_sent, 0, late["bytes"]),
-        "flow": late["conversation"],
-    }
-    return pl.DataFrame([pl.Series(name, columns[name]).cast(dtype) for name, dtype in INCREMENT_COLUMNS.items()])
+    sizes = np.where(is_sent, late["bytes"], 0), np.where(is_sent, 0, late["bytes"])
+    return Increments(late["conversation"], late["start_us"], late["end_us"], *sizes)
 
 
 def _spread(records: Array) -> Array:

@@ -1,5 +1,6 @@
 """A record's origin is all that it says in words: who logged it, and how it is labelled. Rows hold it as a number."""
 
+from collections.abc import Iterable
 from hashlib import blake2b
 from threading import Lock
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from flowwarden.model.labels import BENIGN, family_of
 OUTCOMES = OUTCOME.categories.to_list()
 NO_OUTCOME = len(OUTCOMES)
 NO_LABEL = NO_INTERFACE = 0
+NO_ID = 2**32 - 1
 # `rank`, `observer`, `scope` and `label` are places in an order of the texts, so they compare alike in every process.
 ORIGIN = np.dtype(
     [
@@ -35,6 +37,7 @@ class OriginTable(NamedTuple):
     rows: Array
     # Those of the resource columns that any origin has, a row for each origin.
     resources: list[pl.Series]
+    resource_codes: Array
     # These begin with null.
     scopes: pl.Series
     labels: pl.Series
@@ -58,7 +61,9 @@ class Origins:
             lowest, highest = codes.min(), codes.max()
             if isinstance(lowest, int) and isinstance(highest, int) and (lowest < highest or codes.has_nulls()):
                 # Each kind so far is divided by this column's values, and by null. No word may be 0.
-                words = np.add(codes.fill_null(highest + 1).to_numpy(), 1, dtype=np.uint64)
+                words = np.add(
+                    (codes.fill_null(highest + 1) if codes.has_nulls() else codes).to_numpy(), 1, dtype=np.uint64
+                )
                 if len(firsts) > 1:
                     words |= kinds.astype(np.uint64) << 32
                 kinds, firsts = numbered(words, max_distinct=len(firsts) * (highest - lowest + 2))
@@ -66,7 +71,7 @@ class Origins:
         origins = zip(*(texts.get(name, [None] * len(firsts)) for name in _COLUMNS), strict=True)
         with self._lock:
             known = [self._numbers.setdefault(origin, len(self._numbers)) for origin in origins]
-        return np.array(known, np.uint32).take(kinds)
+        return pl.Series(known, dtype=pl.UInt32)[pl.Series(kinds)].to_numpy()
 
     def table(self) -> OriginTable:
         origins = list(self._numbers)
@@ -88,15 +93,25 @@ class Origins:
             not scope or (bool(observer) and not interface and not instance)
             for observer, interface, instance, scope in sensors
         ]
+        resources = [pl.Series(name, texts[name], pl.Categorical) for name in RESOURCE_COLUMNS if any(texts[name])]
         return OriginTable(
             rows,
-            [pl.Series(name, texts[name], pl.Categorical) for name in RESOURCE_COLUMNS if any(texts[name])],
+            resources,
+            resource_codes(resources, len(rows)),
             pl.Series(scope_names, dtype=pl.Categorical),
             pl.Series("label", labels, pl.String),
             _hashes(scope_names),
             len(set(observers)),
             len(set(scopes)) > 1,
         )
+
+
+def resource_codes(resources: Iterable[pl.Series], count: int) -> Array:
+    """A row for each of `RESOURCE_COLUMNS`, with the codes of its categories or `NO_ID`."""
+    table = np.full((len(RESOURCE_COLUMNS), count), NO_ID, np.uint32)
+    for column in resources:
+        table[RESOURCE_COLUMNS.index(column.name)] = column.to_physical().fill_null(NO_ID).to_numpy()
+    return table
 
 
 def _attacks_last(label: str) -> tuple[bool, str]:

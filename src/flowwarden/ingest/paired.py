@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from flowwarden.ingest.conversations import WHOLE, Conversations, has_passed
 from flowwarden.ingest.increments import increments
@@ -14,6 +13,7 @@ from flowwarden.ingest.records import UNKNOWN, A, B
 from flowwarden.ingest.resolution import resolutions_s
 from flowwarden.ingest.survey import Conclusions
 from flowwarden.kernels import Array, Record, kernel, step
+from flowwarden.model.flow import Increments
 from flowwarden.model.hosts import NO_SCOPE
 
 SRC, DST = 0, 1
@@ -55,7 +55,7 @@ class Paired(NamedTuple):
     columns: Columns
     ends: Ends
     origins: OriginTable
-    increments: pl.DataFrame
+    increments: Increments
     # Those that began in their period, with a record that no earlier run had.
     new_flows: int
     lacks_sizes: bool

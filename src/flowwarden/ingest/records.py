@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from flowwarden.ingest.address_halves import Halves, is_ipv4
+from flowwarden.ingest.narrow_rows import NARROW_ROW, narrow, widen
 from flowwarden.ingest.origins import Origins
 from flowwarden.ingest.periods import PAIR_BUCKETS, Part, filing_key
 from flowwarden.ingest.words import GOLDEN_RATIO
@@ -84,7 +85,8 @@ class RecordStore:
     def __init__(self, hosts: Hosts, by_period: bool) -> None:
         self._hosts, self._by_period = hosts, by_period
         self.origins = Origins()
-        self._plain, self._with_payload = RowBuffer(ROW, PAIR_BUCKETS), RowBuffer(_ROW_WITH_PAYLOAD, PAIR_BUCKETS)
+        self._buffers = [RowBuffer(dtype, PAIR_BUCKETS) for dtype in (NARROW_ROW, ROW, _ROW_WITH_PAYLOAD)]
+        self._narrow, self._plain, self._with_payload = self._buffers
         self.has_payload = False
 
     def add(self, records: pl.DataFrame, is_earlier: bool) -> None:
@@ -99,6 +101,8 @@ class RecordStore:
             wide["row"], wide["payload_bytes"] = rows, _filled(records["payload_bytes"], pl.Int64, UNKNOWN)
             self._with_payload.add(wide, keys)
             self.has_payload = True
+        elif narrow(rows, narrow_rows := np.empty(len(rows), NARROW_ROW)) == len(rows):
+            self._narrow.add(narrow_rows, keys)
         else:
             self._plain.add(rows, keys)
 
@@ -126,21 +130,21 @@ class RecordStore:
         rows["a"][places], rows["b"][places] = np.where(is_from_b, dst, src), np.where(is_from_b, src, dst)
 
     def counts(self) -> Counter[int]:
-        counts = self._plain.counts()
-        counts.update(self._with_payload.counts())
-        return counts
+        return sum((buffer.counts() for buffer in self._buffers), Counter())
 
     def drop_before(self, period: int) -> None:
         """The records that only earlier periods see."""
-        for buffer in (self._plain, self._with_payload):
+        for buffer in self._buffers:
             buffer.drop_below(2 * period * PAIR_BUCKETS)
 
     def take(self, part: Part, origins: Array) -> Records:
-        rows, payload_bytes = self._plain.take(*part.keys()), np.empty(0, np.int64)
-        if self.has_payload:
-            wide = self._with_payload.take(*part.keys())
-            payload_bytes = np.concatenate([np.full(len(rows), UNKNOWN), wide["payload_bytes"]])
-            rows = np.concatenate([rows, wide["row"]])
+        narrow_rows, plain, wide = (buffer.take(*part.keys()) for buffer in self._buffers)
+        rows = np.empty(len(narrow_rows) + len(plain) + len(wide), ROW)
+        widen(narrow_rows, rows)
+        first_wide = len(rows) - len(wide)
+        rows[len(narrow_rows) : first_wide], rows[first_wide:] = plain, wide["row"]
+        payload_bytes = np.full(len(rows) if self.has_payload else 0, UNKNOWN)
+        payload_bytes[first_wide:] = wide["payload_bytes"]
         return Records(rows, payload_bytes, origins, self._hosts.table)
 
 

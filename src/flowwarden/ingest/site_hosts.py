@@ -1,11 +1,10 @@
 """What flows show about the network as a whole: its own addresses and their cloud resources."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import polars as pl
 
 from flowwarden.ingest.flow_ends import End
+from flowwarden.ingest.origins import NO_ID, resource_codes
 from flowwarden.ingest.paired import DST, SRC, Columns, Paired
 from flowwarden.kernels import Array, Record, kernel, step
 from flowwarden.model.contact import DAY_US
@@ -17,7 +16,7 @@ from flowwarden.tables.row_buffer import RowBuffer
 _SIGHTING = np.dtype(
     [("day", "i4"), ("host", "u4"), ("ids", "u4", len(RESOURCE_COLUMNS)), ("is_marked", "?")], align=True
 )
-_ID_COLUMNS, _NO_ID = len(RESOURCE_COLUMNS), 2**32 - 1
+_ID_COLUMNS = len(RESOURCE_COLUMNS)
 _MAX_RECENT, _VACANT = 2**17, -1
 # Any large odd number.
 _DIGEST_FACTOR = 1_000_000_007
@@ -46,7 +45,7 @@ class SiteHosts:
             # Where an interface logs one private pair only, either could be it, and the ids help for both.
             is_unsure=has_ids & src_local.is_null() & dst_local.is_null(),
         )
-        ids = _id_table(map(columns.get_column, names), len(flows))
+        ids = resource_codes(map(columns.get_column, names), len(flows))
         for end, mark in [(sources, "src_local"), (targets, "dst_local")]:
             self._add(start_us, end, columns[mark].to_numpy(), columns["is_unsure"].to_numpy(), ids)
 
@@ -54,8 +53,8 @@ class SiteHosts:
         """`hosts` are those of its `ends`."""
         columns, flows = paired.columns, np.empty(len(paired.columns.origin), np.int64)
         flows = flows[: _list_unlike_the_last(columns, flows)]
-        ids = _id_table(paired.origins.resources, len(paired.origins.rows)).take(columns.origin.take(flows), axis=1)
-        has_ids, is_local = (ids != _NO_ID).any(axis=0), columns.is_local.take(flows, axis=1)
+        ids = paired.origins.resource_codes.take(columns.origin.take(flows), axis=1)
+        has_ids, is_local = (ids != NO_ID).any(axis=0), columns.is_local.take(flows, axis=1)
         start_us, is_unsure = columns.start_us.take(flows), has_ids & ~is_local.any(axis=0)
         for ends, is_marked in zip(columns.ends.take(flows, axis=1), is_local, strict=True):
             self._add(start_us, End(hosts.take(ends), paired.ends.is_private[ends]), is_marked, is_unsure, ids)
@@ -76,16 +75,8 @@ class SiteHosts:
         named = self._hosts.listed.select("scope", "ip")[distinct["host"]].hstack(distinct.drop("host"))
         return named.with_columns(
             pl.col("scope").cast(pl.String),
-            pl.when(codes != _NO_ID).then(codes).cat.to(self._coded.dtype).cast(pl.String),
+            pl.when(codes != NO_ID).then(codes).cat.to(self._coded.dtype).cast(pl.String),
         ).sort(pl.all())
-
-
-def _id_table(resources: Iterable[pl.Series], count: int) -> Array:
-    """A row of codes for each of `RESOURCE_COLUMNS`."""
-    table = np.full((_ID_COLUMNS, count), _NO_ID, np.uint32)
-    for column in resources:
-        table[RESOURCE_COLUMNS.index(column.name)] = column.to_physical().fill_null(_NO_ID).to_numpy()
-    return table
 
 
 @kernel

@@ -14,7 +14,7 @@ from flowwarden.ingest.paired import DST, SRC, Paired
 from flowwarden.ingest.site_hosts import SiteHosts
 from flowwarden.kernels import Array
 from flowwarden.model.addresses import AddressSet
-from flowwarden.model.flow import TCP, FlowBatch, conform
+from flowwarden.model.flow import TCP, FlowBatch, Increments, conform
 from flowwarden.model.hosts import BUCKETS, Hosts
 from flowwarden.tables.row_buffer import RowBuffer
 
@@ -55,7 +55,7 @@ class Summariser:
         sources, targets = ends_of(sessions, self._hosts)
         self._file(columns, sources.host, targets.host, None)
 
-    def _file(self, flows: Flows, sources: Array, targets: Array, increments: pl.DataFrame | None) -> None:
+    def _file(self, flows: Flows, sources: Array, targets: Array, increments: Increments | None) -> None:
         for rows, keys in booked(flows, sources, targets, self._hosts, increments):
             self._rows.add(rows, keys)
 

@@ -9,7 +9,7 @@ from flowwarden.inputs.format import LINE
 from flowwarden.inputs.sources import Stream
 
 # Several blocks are under way at once. Smaller ones would save memory, but each costs some milliseconds.
-BLOCK_BYTES = 2**23
+BLOCK_BYTES = 2**24
 MAX_LINE_BYTES = 2**20
 # Each line costs some hundred bytes once it is a row, however short it is.
 MAX_BLOCK_LINES = 2**19

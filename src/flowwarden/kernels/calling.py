@@ -13,8 +13,11 @@ import numpy as np
 
 from flowwarden.kernels import machine_code
 
+_INT = np.dtype(np.int64)
 STEPS: set[Callable[..., Any]] = set()
 _loading = Lock()
+# In NumPy's C interface, the address of an array's data follows the object's header. `ctypes.data` takes far longer.
+_DATA_OFFSET, _word_at = object.__basicsize__, ctypes.c_int64.from_address
 
 
 class Kernel:
@@ -57,10 +60,14 @@ def _flatten(values: Sequence[Any], words: list[int]) -> tuple[Any, ...]:
         if isinstance(value, np.ndarray):
             if not value.flags.c_contiguous:
                 raise ValueError("a kernel takes only contiguous arrays")
-            words += (value.ctypes.data, *value.shape)
+            words.append(_word_at(id(value) + _DATA_OFFSET).value)
+            words += value.shape
             types.append((value.dtype, value.ndim))
         elif isinstance(value, tuple):
             types.append((type(value).__name__, getattr(value, "_fields", ()), _flatten(value, words)))
+        elif type(value) is int and value < 2**63:
+            words.append(value)
+            types.append(_INT)
         else:
             scalar = np.asarray(value)
             words.append(int(np.float64(scalar).view(np.int64)) if scalar.dtype.kind == "f" else int(value))

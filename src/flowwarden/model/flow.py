@@ -1,8 +1,9 @@
 """The columns of a flow, and the batch that carries them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from flowwarden.model.addresses import ADDRESS, format_addresses
@@ -54,17 +55,25 @@ OPTIONAL_COLUMNS: dict[str, Any] = {
     "resolution_s": pl.UInt16(),
     "label": pl.String(),
 }
-# Of a flow whose source tells when its bytes were sent, as far as that was long after it began. See `FlowBatch`.
-INCREMENT_COLUMNS: dict[str, Any] = {
-    **{name: COMMON_COLUMNS[name] for name in ("start", "end", "src_bytes", "dst_bytes")},
-    # The flow's row in the batch.
-    "flow": pl.UInt32(),
-}
 # Why a row could not be read. Such rows go further only where every input row needs an output row.
 PROBLEM = "problem"
 # Where flows leave the program, their meter goes with them as a column.
 METER = "meter"
 _UNKNOWN = {name: pl.Series(name, dtype=dtype).extend_constant(None, 1) for name, dtype in COMMON_COLUMNS.items()}
+
+
+class Increments(NamedTuple):
+    """When flows' bytes were sent, as far as that was long after they began."""
+
+    # The flow's row in its batch.
+    flow: np.ndarray
+    start_us: np.ndarray
+    end_us: np.ndarray
+    src_bytes: np.ndarray
+    dst_bytes: np.ndarray
+
+    def take(self, places: np.ndarray) -> "Increments":
+        return Increments(*(column[places] for column in self))
 
 
 @dataclass(frozen=True)
@@ -74,14 +83,15 @@ class FlowBatch:
     meter: str = "flow"
     # If set, these bytes of its flows were sent at these later times, and the others as each flow began.
     # If not, a long flow's bytes are taken to have been sent evenly.
-    increments: pl.DataFrame | None = None
+    increments: Increments | None = None
 
     def where(self, is_kept: pl.Series) -> "FlowBatch":
         if is_kept.all():
             return self
         if (increments := self.increments) is not None:
-            increments = increments.filter(is_kept.gather(increments["flow"]))
-            increments = increments.with_columns(flow=is_kept.cum_sum().gather(increments["flow"]) - 1)
+            has_flow = is_kept.fill_null(False).to_numpy()
+            increments = increments.take(has_flow[increments.flow])
+            increments = increments._replace(flow=has_flow.cumsum()[increments.flow] - 1)
         return FlowBatch(self.frame.filter(is_kept), self.meter, increments)
 
 

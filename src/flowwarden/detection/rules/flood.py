@@ -14,7 +14,7 @@ from flowwarden.detection.rule import NOTHING, Revisit, Surveyed, Technique, rai
 from flowwarden.detection.signals import NO_SIGNALS, signals_of
 from flowwarden.detection.view import By, View
 from flowwarden.detection.windows import Limits, over_limits
-from flowwarden.kernels import Array
+from flowwarden.kernels import Array, kernel
 from flowwarden.model.contact import AMOUNTS, COUNTS, MAXIMA, MINUTE_US, failed_or_empty
 from flowwarden.model.evidence import Evidence, Measurement
 from flowwarden.model.finding import MEDIUM
@@ -57,7 +57,7 @@ class Flood(Detector):
         c = view.contacts
         load = np.maximum(c.one_way_packets, np.where(c.src_local, c.failed_or_empty, c.connections))
         lowest = min(self.futile_connections, self.connections, self.packets)
-        is_busy = (np.bincount(c.src_host, load) >= lowest).take(c.src_host)
+        is_busy = view.subject_totals(load) >= lowest
         # A minute's load may lie in two contacts, of which one then has half.
         pairs = over_limits(view, By.PEER, load, Limits(minute=max(lowest // 2, 1)), is_busy)
         # A scan is as fast, but spreads over ports.
@@ -68,13 +68,16 @@ class Flood(Detector):
         return replace(view, contacts=Contacts.of(flooding))
 
     def survey(self, view: View) -> pl.DataFrame:
-        c = view.contacts
-        load = c.failed_or_empty / self.futile_connections + (c.one_way_packets + c.stray_packets) / self.packets
-        loads = np.bincount(_cells(view), load)
-        return pl.DataFrame({"cell": (filled := np.flatnonzero(loads > 0)), "load": loads[filled]})
+        c, loads = view.contacts, np.zeros(_CELLS)
+        columns = _cells(view), c.failed_or_empty, c.one_way_packets, c.stray_packets
+        _add_loads(*columns, 1 / self.futile_connections, 1 / self.packets, loads)
+        filled = np.flatnonzero(loads > 0)
+        return pl.DataFrame({"cell": filled.astype(np.uint32), "load": loads.take(filled).astype(np.float32)})
 
     def judge_targets(self, surveyed: Surveyed, revisit: Revisit) -> pl.DataFrame:
-        loads = np.bincount(surveyed.today["cell"].to_numpy(), surveyed.today["load"].to_numpy(), _CELLS)
+        loads = np.zeros(_CELLS, np.float32)
+        for piece in surveyed.today.iter_slices(_CELLS):
+            np.add.at(loads, piece["cell"].to_numpy(), piece["load"].to_numpy())
         if 2 * loads.max() < _FULL_LOAD:
             return NO_SIGNALS
         # A flood may reach over into the minute before or after.
@@ -185,8 +188,16 @@ class Flood(Detector):
 
 def _cells(view: View) -> Array:
     """A target's successive minutes have successive cells."""
-    targets = view.hosts.listed["hash"].to_numpy().take(view.contacts.dst_host)
-    return ((targets + view.contacts.minute) % _CELLS).view(np.int64)
+    targets = view.hosts.listed["hash"][pl.Series(view.contacts.dst_host)].to_numpy()
+    return ((targets + view.contacts.minute) & (_CELLS - 1)).view(np.int64)
+
+
+@kernel
+def _add_loads(
+    cells: Array, futile: Array, one_way: Array, stray: Array, a_connection: float, a_packet: float, loads: Array
+) -> None:
+    for row in range(len(cells)):
+        loads[np.uint64(cells[row])] += futile[row] * a_connection + (one_way[row] + stray[row]) * a_packet
 
 
 def _in_windows(rows: pl.DataFrame) -> pl.LazyFrame:

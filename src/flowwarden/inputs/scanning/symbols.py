@@ -35,7 +35,7 @@ def no_symbols() -> Symbols:
 def spellings(symbols: Symbols) -> pl.Series:
     """By code."""
     text = symbols.words[: symbols.first_words[symbols.last_code[0] + 1]].tobytes().decode(errors="replace")
-    return pl.Series("spelling", [None, *filter(None, text.split("\n"))], dtype=pl.Categorical)
+    return pl.Series("spelling", [None, *filter(None, text.split("\n"))], dtype=pl.String)
 
 
 @step

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from flowwarden.inputs.cells import without_missing
+from flowwarden.inputs.format import nulls
 from flowwarden.inputs.scanning import lines
 from flowwarden.inputs.scanning.lines import FIELD, ODD, READ, UNSET, Columns, Dialect, Spelling
 from flowwarden.inputs.scanning.scratch import Scratch
@@ -43,6 +45,27 @@ class Scanned:
             yield Scanned(self.frame[first:end], [end - first], self.odd_rows[odd] - first, self.odd_lines[odd])
 
 
+class _Spellings(NamedTuple):
+    """By code. Gathering is ten times as quick from values without a null."""
+
+    texts: pl.Series
+    is_missing: np.ndarray
+
+    @classmethod
+    def of(cls, texts: pl.Series) -> "_Spellings":
+        return cls(texts.cast(pl.String).fill_null("").cast(pl.Categorical), texts.is_null().to_numpy())
+
+    def column(self, codes: np.ndarray) -> pl.Series:
+        lowest, highest = int(codes.min()), int(codes.max())
+        if lowest == highest:
+            one = nulls(pl.Categorical(), 1) if self.is_missing[lowest] else self.texts[lowest : lowest + 1]
+            return one.new_from_index(0, len(codes))
+        column = self.texts[pl.Series(codes.astype(np.uint32))]
+        if not self.is_missing[lowest : highest + 1].any():
+            return column
+        return column.set(pl.Series(self.is_missing.take(codes.view(np.int64))), None)
+
+
 def scan(texts: Sequence[bytes], dialect: Dialect, fields: Sequence[Field]) -> Scanned | None:
     """Each text ends with a line end. None if too much of them is odd."""
     arrays = [np.frombuffer(text, np.uint8) for text in texts]
@@ -65,7 +88,7 @@ def scan(texts: Sequence[bytes], dialect: Dialect, fields: Sequence[Field]) -> S
     if len(odd_rows) > _ODD_LINES_ALLOWANCE + _MAX_ODD_SHARE * row_count:
         return None
     columns.states[:, odd_rows], columns.values[:, odd_rows] = UNSET, 0
-    by_code = without_missing(spellings(symbols)).cast(pl.Categorical)
+    by_code = _Spellings.of(without_missing(spellings(symbols)))
     frame = pl.DataFrame(
         _column(field, columns.values[place["column"]], columns.values[place["upper_column"]], states, by_code)
         for field, place, states in zip(fields, plan, columns.states, strict=True)
@@ -85,13 +108,11 @@ def _plan(fields: Sequence[Field]) -> np.ndarray:
     return np.array(places, FIELD)
 
 
-def _column(field: Field, values: np.ndarray, uppers: np.ndarray, states: np.ndarray, by_code: pl.Series) -> pl.Series:
+def _column(field: Field, values: np.ndarray, uppers: np.ndarray, states: np.ndarray, by_code: _Spellings) -> pl.Series:
     """Always a copy, since the next block is read into the same memory."""
     match field.spelling:
-        case Spelling.SYMBOL if values.min() == values.max():
-            return by_code.new_from_index(int(values[0]), len(values)).rename(field.name)
         case Spelling.SYMBOL:
-            return by_code.gather(values.view(np.int64)).rename(field.name)
+            return by_code.column(values).rename(field.name)
         case Spelling.ADDRESS:
             column = from_halves(uppers, values).rename(field.name)
         case Spelling.TRUTH:
