@@ -90,10 +90,10 @@ def _as_symbols(texts: pl.Series) -> pl.Series:
     """Many columns hold one value throughout, or two, and comparing is quicker than hashing."""
     if len(texts) > FEW_ROWS and not texts.has_nulls():
         is_other = texts != texts[:1]
-        if (other := is_other.arg_max()) == 0:
+        if not (other := is_other.arg_max()):
             return texts[:1].cast(pl.Categorical).new_from_index(0, len(texts))
         if (is_other == (texts == texts[other])).all():
-            return texts[[0, other or 0]].cast(pl.Categorical)[is_other.cast(pl.UInt32)]
+            return texts[[0, other]].cast(pl.Categorical)[is_other.cast(pl.UInt32)]
     return texts.cast(pl.Categorical)
 
 
