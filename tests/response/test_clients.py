@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+import flowwarden
 from benchmarks import scoreboard
 from benchmarks.replay import blocked_in_replay
 from flowwarden.response.responder import Responder
@@ -12,7 +13,7 @@ from flowwarden.state.blocks import active_blocks
 from flowwarden.state.database import State
 from flowwarden.state.findings import store_findings
 from tests.support import renderers
-from tests.support.tables import detect
+from tests.support.tables import detect, source
 from tests.support.traffic import OUTSIDER, SERVER, Connection, guessing, later
 
 UPTIME = {"sent": 3673, "received": 4081, "turns": 17}
@@ -148,3 +149,19 @@ def test_the_cloud_vms_guessers_are_blocked_when_its_logs_are_replayed(data):
     guilty = {address for address, count in guesses.items() if count >= 30}
     blocked = blocked_in_replay(str(data / "flows" / scoreboard.VM_FORMS["Zeek"]), step_s=1500)
     assert len(blocked & guilty) >= 0.9 * len(guilty) and all(guesses[address] >= 20 for address in blocked)
+
+
+@pytest.mark.parametrize(("days", "is_known"), [(2, True), (9, True), (30, True), (32, False)])
+def test_a_login_in_an_earlier_run_counts_for_a_month(days, is_known, tmp_path):
+    runs = [[Connection(0, OUTSIDER, SERVER, 22, **UPTIME)], later(GUESSERS["libssh"], days * 86400)]
+    for connections in runs:
+        found = flowwarden.detect(source(renderers.zeek(connections)), state=tmp_path / "state")
+    (at_once,) = detect(runs[0] + runs[1], renderers.zeek)
+    assert list(found) == [at_once]
+    assert (at_once.evidence["logged_in_before"], not at_once.evidence["grounds"]) == (is_known, is_known)
+
+
+def test_a_guesser_that_got_in_and_goes_on_for_days_is_still_blocked(tmp_path):
+    guesses = [one for day in range(5) for one in later(GUESSERS["libssh"], day * 80_000)]
+    login = Connection(40_000, OUTSIDER, SERVER, 22, **UPTIME)
+    assert judged([*guesses, login], renderers.zeek, tmp_path) == (["high"], [OUTSIDER])

@@ -60,9 +60,9 @@ def by_episode(bars: list[Met], episodes: int) -> pl.Series:
     return numbers.join(listed, on="episodes", how="left", maintain_order="left").collect(engine="in-memory")["grounds"]
 
 
-def latest_grounds(activity: Activity) -> list[StoredGrounds]:
+def latest_grounds(activity: Activity, column: str) -> list[StoredGrounds]:
     """Each bar, as the latest signal that met it has it."""
-    by_bar = {grounds["bar"]: grounds for signal in activity.signals for grounds in signal["grounds"] or ()}
+    by_bar = {grounds["bar"]: grounds for signal in activity.signals for grounds in signal[column] or ()}
     return [grounds | {"times_s": [time_s for time_s in grounds["times_s"] if time_s]} for grounds in by_bar.values()]
 
 

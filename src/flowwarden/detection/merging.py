@@ -27,9 +27,9 @@ def findings_of(
     rule: Rule, signals: pl.DataFrame, reweigh: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows
 ) -> list[Finding]:
     """`reweigh` may change the concluded activities' `level`, and say why in `baseline`."""
-    if signals.is_empty():
+    if signals.is_empty() or signals["is_note"].all():
         return []
-    signals = rule.without_overlaps(signals).with_row_index("signal")
+    signals = rule.before_merging(signals).with_row_index("signal")
     order = _numbered(signals, rule.quiet_minutes)
     activities = rule.conclude(_merged(signals, order, rule.merged_facts()))
     activities = reweigh(_with_defaults(activities.with_columns(kind=pl.lit(rule.kind))))

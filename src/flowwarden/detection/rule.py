@@ -51,6 +51,7 @@ class Rule:
     quiet_minutes = QUIET_MINUTES
     # It has nothing to say of earlier days.
     first_day = -sys.maxsize
+    makes_notes = False
 
     def judge(self, view: View) -> pl.DataFrame:
         """The signals of the view's sources."""
@@ -68,8 +69,8 @@ class Rule:
         """The signals of `judge`, in the light of what other sources did."""
         return signals
 
-    def without_overlaps(self, signals: pl.DataFrame) -> pl.DataFrame:
-        """For a rule whose keys can differ from day to day. `signals` are all those of their subjects."""
+    def before_merging(self, signals: pl.DataFrame) -> pl.DataFrame:
+        """For a rule that makes notes, or whose keys can differ from day to day. `signals` are all of their subjects'."""
         return signals
 
     def merged_facts(self) -> dict[str, pl.Expr]:

@@ -2,6 +2,8 @@
 
 An episode that goes on into the judged day gives a second signal for its part in the day before: its *lead-in*.
 That counts only if the day before, judged on its own, gave none.
+
+A *note* is a signal that makes no finding, such as of a login. It is seen with the signals of the following days.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,6 +19,7 @@ from flowwarden.detection.view import PEER_SHIFT, PORT_SHIFT, By
 from flowwarden.kernels import Array, kernel, step
 
 TOTALS = "flows connections refused unanswered no_payload working handshakes sent_bytes received_bytes".split()
+NOTE_DAYS = 30
 SAMPLE_FLOWS, TIMELINE_STEPS = 3, 24
 # Enough that a few wrongly dated records do not hide the real ones from the blocking policy.
 HANDSHAKE_TIMES = 10
@@ -66,6 +69,7 @@ def signals_of(episodes: Episodes, key: Sequence[str | pl.Expr], totals: Mapping
         "subject": firsts.addresses(view.subject),
         "bucket": view.hosts.table["bucket"][firsts.subjects],
         "day": np.full(len(days), view.day, np.int32),
+        "is_note": np.zeros(len(days), bool),
         "is_lead_in": firsts.contacts.first_us < view.start_us,
     }
     named = firsts.named("src_host", "dst_host", "dst_port", "protocol", "src_local", "dst_local", "first_us")
@@ -75,6 +79,22 @@ def signals_of(episodes: Episodes, key: Sequence[str | pl.Expr], totals: Mapping
         key=pl.concat_str([part.cast(pl.String).fill_null("") for part in parts], separator=" "),
         key_scopes=pl.concat_str(scopes, separator=" ", ignore_nulls=True),
     )
+
+
+def notes_of(episodes: Episodes, key: Sequence[str]) -> pl.DataFrame:
+    return notes.with_columns(is_note=True) if len(notes := signals_of(episodes, key)) else notes
+
+
+def noted_before(signals: pl.DataFrame, name: str) -> pl.DataFrame:
+    """Without the notes. A new column says whether a signal's key has one from before its view, up to `NOTE_DAYS` ago."""
+    others = signals.filter(~pl.col("is_note")).with_row_index("place")
+    notes, days_ago = (
+        signals.filter("is_note").select("key", "key_scopes", noted_day="day"),
+        pl.col("day") - pl.col("noted_day"),
+    )
+    pairs = others.select("place", "key", "key_scopes", "day").join(notes, on=["key", "key_scopes"])
+    noted = pairs.filter(days_ago.is_between(2, NOTE_DAYS))["place"]
+    return others.with_columns(pl.col("place").is_in(noted.implode()).alias(name)).drop("place")
 
 
 def stacked(signals: Sequence[pl.DataFrame]) -> pl.DataFrame:

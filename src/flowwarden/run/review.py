@@ -10,7 +10,7 @@ import polars as pl
 from flowwarden.context.site import Site
 from flowwarden.detection.judging import Judge, Sites, Tables
 from flowwarden.detection.share import ContactStore
-from flowwarden.detection.signals import NO_SIGNALS, stacked
+from flowwarden.detection.signals import NO_SIGNALS, NOTE_DAYS, stacked
 from flowwarden.history.files import Selection, is_among
 from flowwarden.history.history import History
 from flowwarden.history.tables import Table
@@ -177,12 +177,24 @@ class Reviewer:
         ]
         if (every := stacked(signals)).is_empty():
             return []
+        every = stacked([every, *self._other_notes(every, known.keys())])
         findings = self.judge.findings(
             {name: rows for (name,), rows in every.partition_by("rule", as_dict=True).items()}
         )
         # The others cannot have changed. Those of our own hosts can, since they raise each other.
         near_us = (first - 1) * DAY_US, (last + 2) * DAY_US
         return rank(one for one in findings if one.is_from_inside or is_within(one, near_us))
+
+    def _other_notes(self, signals: pl.DataFrame, known_days: Collection[int]) -> list[pl.DataFrame]:
+        """Those that may bear on the signals, from the days that are not known."""
+        noting = [name for name, rule in self.judge.every_rule.items() if rule.makes_notes]
+        if (weighed := signals.filter(pl.col("rule").is_in(noting), ~pl.col("is_note"))).is_empty():
+            return []
+        first, last = weighed.select(first=pl.min("day") - NOTE_DAYS, last=pl.max("day")).row(0)
+        days = [day for day in self._history.days(Table.SIGNALS) if first <= day < last and day not in known_days]
+        return self._history.read_days(
+            Table.SIGNALS, days, Selection(condition=pl.col("is_note") & is_among("subject", weighed["subject"]))
+        )
 
     def _linked(self, subjects: pl.DataFrame, begin: int, days: list[int]) -> Iterator[pl.DataFrame]:
         """Each subject's signals on these days, as far as they follow on one another. The nearest day is first."""
@@ -191,7 +203,7 @@ class Reviewer:
         while days and len(going_on := going_on.filter(abs(days[0] - begin) - reached <= _LINKED_DAYS)):
             # Most subjects end within the first few days, and the others' many days are best read at once.
             some, days, count = days[:count], days[count:], _DAYS_READ_AT_ONCE
-            selection = Selection(condition=is_among("subject", going_on["subject"]))
+            selection = Selection(condition=is_among("subject", going_on["subject"]) & ~pl.col("is_note"))
             for signals in self._history.read_days(Table.SIGNALS, some, selection):
                 signals = signals.join(going_on, on=_SUBJECT, how="semi")
                 steps = pl.concat([going_on, signals.select(*_SUBJECT, reached=distance)]).sort(reached)

@@ -23,7 +23,7 @@ from flowwarden.detection.detector import Detector
 from flowwarden.detection.episodes import Episodes
 from flowwarden.detection.grounds import Met, by_episode, grounds_in, latest_grounds
 from flowwarden.detection.rule import Technique, raised
-from flowwarden.detection.signals import NO_SIGNALS, signals_of
+from flowwarden.detection.signals import NO_SIGNALS, noted_before, notes_of, signals_of, stacked
 from flowwarden.detection.view import By, View
 from flowwarden.detection.windows import Limits, over_limits
 from flowwarden.kernels import Array
@@ -39,12 +39,14 @@ _ALIKE_FACTOR = 1.1
 _RSA_REFUSAL_IP_BYTES = 3400
 _IS_SSH_PORT = port_table(ports_of("SSH"))
 _IS_FOR_PEOPLE = port_table(ports_of("SSH", "RDP", "VNC", "Telnet"))
+_KEY = ["src_ip", "dst_port"]
 _NEVER = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
 class BruteForce(Detector):
     name = kind = "brute_force"
+    makes_notes = True
     # Refused or short sessions from outside with SSH, RDP and their like.
     sessions: Limits = Limits(minute=8, day=8)
     # The same from our own hosts, where scripts log in too.
@@ -74,6 +76,10 @@ class BruteForce(Detector):
             # Where the source gives no sizes, any session may be a guess.
             suspects=c.login_refusals + c.short + c.key_exchanges + c.no_payload + c.banner_only + c.unknown,
         )
+        logins = Episodes.of(sessions, By.PORT, (sessions.contacts.logins > 0) & (c.first_us >= view.start_us))
+        return stacked([self._guesses(sessions), notes_of(logins, _KEY)])
+
+    def _guesses(self, sessions: View) -> pl.DataFrame:
         if not len(guessing := self._guessing(sessions)):
             return NO_SIGNALS
         guessing, c = self._with_logins(guessing), sessions.contacts
@@ -86,8 +92,19 @@ class BruteForce(Detector):
             "undecided_ssh": np.where(c.is_ssh & ~lacks_only_times, c.short, 0),
             "scheduled": np.where(is_scheduled, c.suspects, 0),
         }
-        grounds = by_episode(list(self._grounds(guessing, is_scheduled)), len(guessing))
-        return signals_of(guessing.with_facts(grounds=grounds), ["src_ip", "dst_port"], totals)
+        services = Episodes.of(sessions, By.SERVICE, guessing.mask())
+        busiest = _busiest_targets(services, min(self.blocking_sessions.lowest, self.blocking_account_sessions.lowest))
+        is_client = guessing.spread(guessing.facts["is_known"] | guessing.facts["is_mostly_logins"])
+        grounds = [
+            *self._refusals(guessing, services, is_client, is_scheduled),
+            *self._volume(guessing, busiest, is_client),
+        ]
+        # A login of an earlier day is not in view, and may yet show that it is a client.
+        as_client = list(self._volume(guessing, busiest, np.ones(len(sessions), bool)))
+        guessing = guessing.with_facts(
+            grounds=by_episode(grounds, len(guessing)), grounds_as_client=by_episode(as_client, len(guessing))
+        )
+        return signals_of(guessing, _KEY, totals)
 
     def _guessing(self, view: View) -> Episodes:
         """Of the sources that reach a bar."""
@@ -133,44 +150,41 @@ class BruteForce(Detector):
         weighed = guessing.with_facts(is_known=is_known, entered=entered, is_mostly_logins=~are_guesses)
         return weighed.keep(is_kept & guessing.has_varied_source_ports())
 
-    def _grounds(self, guessing: Episodes, is_scheduled: Array) -> Iterator[Met]:
-        """One real session must not let forged ones make up the rest, so none counts without its handshake."""
-        c, services = guessing.view.contacts, Episodes.of(guessing.view, By.SERVICE, guessing.mask())
-        is_client = guessing.spread(guessing.facts["is_known"] | guessing.facts["is_mostly_logins"])
+    def _refusals(self, guessing: Episodes, services: Episodes, is_client: Array, is_scheduled: Array) -> Iterator[Met]:
+        c = guessing.view.contacts
         key_exchanges = as_lone_sessions(c, c.key_exchanges)
         is_repeated = services.spread(services.total(key_exchanges) >= self.blocking_refusals.lowest)
         inferred = as_visits(c, c.login_refusals) + np.where(is_repeated, key_exchanges, 0)
         # A job may be taken for a guesser by its sizes, but not by a logged outcome.
-        bars = [
-            (~is_client, np.where(is_scheduled, c.logged_refusals, inferred), self.blocking_refusals, "refused logins")
-        ]
-        if len(
-            busiest := _busiest_targets(
-                services, min(self.blocking_sessions.lowest, self.blocking_account_sessions.lowest)
-            )
-        ):
-            is_busiest, is_for_people = busiest.mask(), c.is_ssh | _IS_FOR_PEOPLE.take(c.dst_port)
-            any_attempt = np.where(is_client, c.login_refusals, c.suspects - c.no_payload)
-            are_alike = c.largest_reply_bytes * c.flows <= _ALIKE_FACTOR * c.received_bytes
-            bars += [
-                (is_busiest & is_for_people, any_attempt, self.blocking_sessions, "short sessions"),
-                (
-                    is_busiest & ~is_for_people & ~is_client & are_alike,
-                    c.short,
-                    self.blocking_account_sessions,
-                    "short sessions",
-                ),
-            ]
-        for where, count, limits, what in bars:
-            yield from grounds_in(guessing, np.where(where, np.minimum(count, c.handshakes), 0), limits, what)
+        refusals = np.where(is_scheduled, c.logged_refusals, inferred)
+        return _met(guessing, ~is_client, refusals, self.blocking_refusals, "refused logins")
+
+    def _volume(self, guessing: Episodes, busiest: Episodes, is_client: Array) -> Iterator[Met]:
+        if not len(busiest):
+            return
+        c = guessing.view.contacts
+        is_busiest, is_for_people = busiest.mask(), c.is_ssh | _IS_FOR_PEOPLE.take(c.dst_port)
+        any_attempt = np.where(is_client, c.login_refusals, c.suspects - c.no_payload)
+        yield from _met(guessing, is_busiest & is_for_people, any_attempt, self.blocking_sessions, "short sessions")
+        are_alike = c.largest_reply_bytes * c.flows <= _ALIKE_FACTOR * c.received_bytes
+        with_accounts = is_busiest & ~is_for_people & ~is_client & are_alike
+        yield from _met(guessing, with_accounts, c.short, self.blocking_account_sessions, "short sessions")
+
+    def before_merging(self, signals: pl.DataFrame) -> pl.DataFrame:
+        return noted_before(signals, "was_known")
 
     def merged_facts(self) -> dict[str, pl.Expr]:
         return {
             **{name: pl.sum(name) for name in ("suspects", "refusals", "undecided_ssh", "scheduled")},
-            "is_known": pl.first("is_known"),
+            "is_known": pl.first("is_known") | pl.first("was_known"),
             "is_mostly_logins": pl.col("is_mostly_logins").all(),
             "entered": pl.col("entered").any(),
-            "has_grounds": pl.col("grounds").is_not_null().any(),
+            "was_known": pl.first("was_known"),
+            "has_grounds": pl.when(pl.first("was_known"))
+            .then("grounds_as_client")
+            .otherwise("grounds")
+            .is_not_null()
+            .any(),
         }
 
     def conclude(self, activities: pl.DataFrame) -> pl.DataFrame:
@@ -198,8 +212,15 @@ class BruteForce(Detector):
             "refused_logins": activity["refusals"],
             "logged_in_before": activity["is_known"] or activity["is_mostly_logins"],
             "on_schedule": 2 * activity["scheduled"] > activity["suspects"],
-            "grounds": latest_grounds(activity),
+            "grounds": latest_grounds(activity, "grounds_as_client" if activity["was_known"] else "grounds"),
         }
+
+
+def _met(guessing: Episodes, where: Array, sessions: Array, limits: Limits, what: str) -> Iterator[Met]:
+    """One real session must not let forged ones make up the rest, so none counts without its handshake."""
+    return grounds_in(
+        guessing, np.where(where, np.minimum(sessions, guessing.view.contacts.handshakes), 0), limits, what
+    )
 
 
 def _source_and_port(view: View, rows: Array) -> Array:

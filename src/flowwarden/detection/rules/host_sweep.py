@@ -77,7 +77,7 @@ class HostSweep(Detector):
         )
         return sweeps.keep(np.isin(np.arange(len(sweeps)), kept.collect(engine="in-memory")["episode"]))
 
-    def without_overlaps(self, signals: pl.DataFrame) -> pl.DataFrame:
+    def before_merging(self, signals: pl.DataFrame) -> pl.DataFrame:
         """A sweep that turned out to be of many ports takes in that day's sweeps of single ones."""
         day = "src_ip", "key_scopes", pl.col("first_us") // DAY_US
         return signals.filter(pl.col("is_broad") | ~pl.col("is_broad").any().over(*day))
