@@ -31,12 +31,23 @@ Sites = Mapping[int, Site]
 
 
 class Judgement(NamedTuple):
-    of_sources: Parts[Tables]
+    # Each share's signals, and what makes them ready to store.
+    drafts: Parts[Tables]
+    finish: Callable[[Tables], Tables]
     of_targets: Tables
     surveys: Tables
 
-    def gathered(self) -> dict[str, pl.DataFrame]:
-        return by_rule([*self.of_sources.map(dict), self.of_targets])
+    def gathered(self) -> list[Tables]:
+        """Those of the sources, and those of the targets. It is quicker to finish all shares' at once."""
+        return [self.finish(_joined(self.drafts.map(dict))), self.of_targets]
+
+
+def _joined(every: Iterable[Tables]) -> Tables:
+    pieces: dict[tuple[str, int], list[pl.DataFrame]] = {}
+    for tables in every:
+        for place, frame in tables.items():
+            pieces.setdefault(place, []).append(frame)
+    return {place: pl.concat(frames, how="diagonal_relaxed") for place, frames in pieces.items()}
 
 
 def by_rule(signals: Iterable[Tables]) -> dict[str, pl.DataFrame]:
@@ -78,14 +89,10 @@ class Judge:
 
         If the shares hold only some of the sources, `earlier` surveys stand for the others, and no targets are judged.
         """
-        of_shares, of_sources = shares.map_and_persist(partial(self._judge_share, set(days), sites))
-        pieces: dict[tuple[str, int], list[pl.DataFrame]] = {}
-        for tables in (*of_shares, earlier or {}):
-            for place, frame in tables.items():
-                pieces.setdefault(place, []).append(frame)
-        surveys = {place: pl.concat(frames, how="diagonal_relaxed") for place, frames in pieces.items()}
+        of_shares, drafts = shares.map_and_persist(partial(self._judge_share, set(days), sites))
+        surveys = _joined([*of_shares, earlier or {}])
         of_targets = {} if earlier is not None else dict(self._judge_targets(shares, days, sites, surveys))
-        return Judgement(of_sources.transform(partial(self._in_context, sites, surveys)), of_targets, surveys)
+        return Judgement(drafts, partial(self._in_context, sites, surveys), of_targets, surveys)
 
     def _judge_share(self, days: Collection[int], sites: Sites, share: Share) -> tuple[Tables, Tables]:
         surveys: Tables = {}

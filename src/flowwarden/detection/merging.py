@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
+from itertools import repeat
+from typing import Any
 
 import polars as pl
 
@@ -13,7 +14,7 @@ from flowwarden.detection.signals import TOTALS
 from flowwarden.detection.windows import SPANS_S
 from flowwarden.model.addresses import format_addresses
 from flowwarden.model.contact import DAY_US, MINUTE_US
-from flowwarden.model.evidence import Direction, Evidence
+from flowwarden.model.evidence import Evidence
 from flowwarden.model.finding import Finding, Severity, moment_of, stable_id
 
 _KEY = ["key", "key_scopes"]
@@ -33,16 +34,7 @@ def findings_of(
     order = _numbered(signals, rule.quiet_minutes)
     activities = rule.conclude(_merged(signals, order, rule.merged_facts()))
     activities = reweigh(_with_defaults(activities.with_columns(kind=pl.lit(rule.kind))))
-    details = _Details(rule, activities, signals)
-    columns = activities.with_columns(
-        pl.col("level").clip(0, len(Severity) - 1),
-        parties=pl.concat_str("key", pl.col("key_scopes").replace("", None), separator=" in ", ignore_nulls=True),
-        technique=pl.col("technique").struct["id"],
-    )
-    return [
-        _Deferred.of(details, place, _Known(*row))
-        for place, row in enumerate(columns.select(_Known._fields).iter_rows())
-    ]
+    return _Deferred.every(rule, activities, _Details(rule, activities, signals))
 
 
 def _numbered(signals: pl.DataFrame, quiet_minutes: int) -> pl.DataFrame:
@@ -138,6 +130,12 @@ class _Rows:
 class _Details:
     def __init__(self, rule: Rule, activities: pl.DataFrame, signals: pl.DataFrame) -> None:
         self.rule, self._activities, self._signals = rule, _Rows(activities), _Rows(signals)
+        self._table, self._columns = activities, dict[str, list[Any]]()
+
+    def value(self, name: str, place: int) -> Any:
+        if name not in self._columns:
+            self._columns[name] = self._table[name].to_list()
+        return self._columns[name][place]
 
     def activity(self, place: int) -> Activity:
         merged = self._activities[place]
@@ -145,55 +143,39 @@ class _Details:
         return Activity(merged, (self._signals[signal] for signal in merged["signal"]))
 
 
-class _Known(NamedTuple):
-    """What triage needs of every finding."""
-
-    level: int
-    source: str | None
-    target: str | None
-    port: int | None
-    scope: str | None
-    flows: int
-    direction: Direction
-    strength: float
-    technique: str
-    aim: str | None
-    possible_login: bool
-    key: str
-    parties: str
-    first_us: int
-    end_us: int
-
-
 class _Deferred(Finding):
-    """Most findings of a large run are only counted, so the rest of each is made when it is first read."""
+    """Most findings of a large run are only counted, so all that triage does not need is made when it is first read."""
 
     _details: _Details
     _place: int
-    _known: _Known
 
     @classmethod
-    def of(cls, details: _Details, place: int, known: _Known) -> Finding:
-        one = cls.__new__(cls)
-        one._details, one._place, one._known = details, place, known
-        one.kind, one.severity, one.flows = details.rule.kind, _SEVERITIES[known.level], known.flows
-        one.source, one.target, one.port, one.scope = known.source, known.target, known.port, known.scope
-        one.direction, one.strength, one.technique = known.direction, known.strength, known.technique
-        one.aim, one.possible_login = known.aim, known.possible_login
-        one.id = stable_id(one.kind, known.technique, known.parties, known.first_us // MINUTE_US)
-        return one
+    def every(cls, rule: Rule, activities: pl.DataFrame, details: _Details) -> list[Finding]:
+        names = "source target port scope flows direction strength aim possible_login".split()
+        columns = {name: activities[name].to_list() for name in names}
+        columns["technique"] = techniques = activities["technique"].struct["id"].to_list()
+        columns["severity"] = [_SEVERITIES[level] for level in activities["level"].clip(0, len(Severity) - 1).to_list()]
+        parties = pl.concat_str("key", pl.col("key_scopes").replace("", None), separator=" in ", ignore_nulls=True)
+        starts = activities.select(parties, pl.col("first_us") // MINUTE_US)
+        columns["id"] = list(map(stable_id, repeat(rule.kind), techniques, *(one.to_list() for one in starts)))
+        attributes = ("kind", "_details", "_place", *columns)
+        findings: list[Finding] = []
+        for values in zip(repeat(rule.kind), repeat(details), range(len(activities)), *columns.values()):
+            findings.append(one := cls.__new__(cls))
+            one.__dict__ = dict(zip(attributes, values, strict=False))
+        return findings
 
     @cached_property
     def first_seen(self) -> datetime | None:  # type: ignore[override]
-        return moment_of(self._known.first_us)
+        return moment_of(self._details.value("first_us", self._place))
 
     @cached_property
     def last_seen(self) -> datetime | None:  # type: ignore[override]
-        return moment_of(self._known.end_us)
+        return moment_of(self._details.value("end_us", self._place))
 
     @cached_property
     def key(self) -> str:  # type: ignore[override]
-        return stable_id(self.kind, self.technique, self._known.key)
+        return stable_id(self.kind, self.technique, self._details.value("key", self._place))
 
     @cached_property
     def summary(self) -> str:  # type: ignore[override]

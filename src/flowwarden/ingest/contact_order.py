@@ -7,7 +7,6 @@ import os
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from flowwarden.kernels import Array, Record, kernel, step
 from flowwarden.model.contact import MINUTE_US
@@ -68,10 +67,16 @@ def ordered(hosts: Hosts, keys: Array) -> Order:
 
 
 def _in_address_order(hosts: Hosts, numbers: Array) -> Array:
-    # This is quick, and usually leaves nothing for the full sort to do.
-    numbers = numbers[hosts.table["low"][numbers].argsort()]
-    named = hosts.listed.select("ip", "scope")[numbers]
-    return numbers[named.select(pl.arg_sort_by("ip", "scope")).to_series().to_numpy()]
+    table = hosts.table.take(numbers)
+    # Most are IPv4 and in one scope, and need no more than a quick sort.
+    by_low = table["low"].argsort()
+    lows, is_wide = table["low"].take(by_low), table["high"].take(by_low) > 0
+    narrow, rest = by_low[~is_wide], by_low[is_wide]
+    if (np.diff(lows[~is_wide]) == 0).any():
+        narrow, rest = narrow[:0], by_low
+    others = table.take(rest)
+    in_full = np.lexsort([hosts.scope_ranks().take(others["scope"]), others["low"], others["high"]])
+    return numbers.take(np.append(narrow, rest.take(in_full)))
 
 
 @kernel

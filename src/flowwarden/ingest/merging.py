@@ -13,7 +13,7 @@ from flowwarden.kernels import Array, kernel, step
 from flowwarden.model.contact import AMOUNTS, COUNTS, MAXIMA, MINUTE_US, SCHEMA
 from flowwarden.model.hosts import Hosts
 
-_BLOCK_ROWS, _COUNT_COLUMNS = 2**10, len(COUNTS)
+_BLOCK_ROWS, _COUNT_COLUMNS = 2**9, len(COUNTS)
 _NUMPY_TYPES = {name: pl.Series(dtype=dtype).to_numpy().dtype for name, dtype in SCHEMA.items()}
 _COMBINED: dict[str, np.ufunc] = {
     **dict.fromkeys([*COUNTS, *AMOUNTS], np.add),
@@ -89,7 +89,7 @@ def contacts_of(hosts: Hosts, rows: Array) -> pl.DataFrame:
     order = ordered(hosts, keys[: _take_keys(rows, keys)])
     contacts = _Contacts(*(np.zeros(order.contact_count, _NUMPY_TYPES[name]) for name in _Contacts._fields))
     counts = np.zeros((len(COUNTS), order.contact_count), np.uint32)
-    _add_up(Rows.of(rows), order, contacts, counts)
+    _add_up(Rows.of(rows), order, np.empty(_BLOCK_ROWS, rows.dtype), contacts, counts)
     columns = contacts._asdict() | dict(zip(COUNTS, counts, strict=True))
     return pl.DataFrame({name: columns[name] for name in SCHEMA})
 
@@ -107,32 +107,35 @@ def _take_keys(rows: Array, keys: Array) -> int:
 
 
 @kernel
-def _add_up(rows: Rows, order: Order, contacts: _Contacts, counts: Array) -> None:
+def _add_up(rows: Rows, order: Order, block: Array, contacts: _Contacts, counts: Array) -> None:
     """The columns begin as zeros. Caches cannot follow all of them at once, so each block fills a few at a time."""
     begun = 0
     for begin in range(0, len(order.rows), _BLOCK_ROWS):
         picks, places = order.rows[begin : begin + _BLOCK_ROWS], order.contacts[begin : begin + _BLOCK_ROWS]
-        _add_keys(rows.narrow, picks, places, contacts)
-        begun = _add_times(rows.narrow, picks, places, contacts, begun)
-        _add_counts(rows.narrow, picks, places, counts)
+        # A loop that does nothing else waits least for memory.
+        for n in range(len(picks)):
+            block[n] = rows.narrow[picks[n]]
+        _add_keys(block, places, contacts)
+        begun = _add_times(block, places, contacts, begun)
+        _add_counts(block, places, counts)
         _add_amounts(rows, picks, places, contacts)
         _add_maxima(rows, picks, places, contacts)
 
 
 @step
-def _add_keys(rows: Array, picks: Array, places: Array, contacts: _Contacts) -> None:
-    for n in range(len(picks)):
-        row, at = rows[picks[n]], places[n]
+def _add_keys(rows: Array, places: Array, contacts: _Contacts) -> None:
+    for n in range(len(places)):
+        row, at = rows[n], places[n]
         contacts.src_host[at], contacts.dst_host[at] = row.src_host, row.dst_host
         contacts.dst_port[at], contacts.protocol[at] = row.dst_port, row.protocol
         contacts.minute[at] = row.first_us // MINUTE_US
 
 
 @step
-def _add_times(rows: Array, picks: Array, places: Array, contacts: _Contacts, begun: int) -> int:
+def _add_times(rows: Array, places: Array, contacts: _Contacts, begun: int) -> int:
     """Rows come in order of time. `begun` counts the contacts that have one so far, and is returned."""
-    for n in range(len(picks)):
-        row, at = rows[picks[n]], places[n]
+    for n in range(len(places)):
+        row, at = rows[n], places[n]
         time_us, port = row.first_us, row.src_port
         if at == begun:
             begun += 1
@@ -147,9 +150,9 @@ def _add_times(rows: Array, picks: Array, places: Array, contacts: _Contacts, be
 
 
 @step
-def _add_counts(rows: Array, picks: Array, places: Array, counts: Array) -> None:
-    for n in range(len(picks)):
-        bits, at = rows[picks[n]].counts, places[n]
+def _add_counts(rows: Array, places: Array, counts: Array) -> None:
+    for n in range(len(places)):
+        bits, at = rows[n].counts, places[n]
         for column in range(_COUNT_COLUMNS):
             if bits & (1 << column):
                 counts[column, at] += 1

@@ -12,7 +12,7 @@ from flowwarden.inputs.format import LINE, Format, Rows, recognise
 from flowwarden.inputs.json_records import Path, at_path
 from flowwarden.model.flow import PROBLEM
 
-_ROWS_AT_ONCE, _ROWS_IN_A_PART = 2**19, 2**17
+_ROWS_AT_ONCE, _MAX_ROWS_AT_ONCE, _ROWS_IN_A_PART = 2**18, 2**20, 2**17
 
 
 def read_parquet(
@@ -65,6 +65,8 @@ def _slices(table: pl.LazyFrame, known: Format, meter: str, rows: range) -> Iter
         # A row group that two slices share is decoded twice, and most files' groups are of one size.
         if offset == rows.start and whole_groups and not is_last:
             frame, slice_rows = frame[:-last_group], sum(whole_groups)
+        elif not whole_groups:
+            slice_rows = min(2 * slice_rows, _MAX_ROWS_AT_ONCE)
         yield from _in_parts(_numbered(frame, offset, known, meter))
         if is_last:
             return

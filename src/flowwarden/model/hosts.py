@@ -16,7 +16,7 @@ NO_SCOPE = 0
 BUCKETS = 64
 # `hash` is of the address alone, and is the same in every process and release.
 HOST = np.dtype([("high", "u8"), ("low", "u8"), ("hash", "u8"), ("scope", "u4"), ("bucket", "u1")], align=True)
-_FIRST_CAPACITY, _VACANT = 2**10, 2**32 - 1
+_FIRST_CAPACITY, _MAX_RECENT, _VACANT = 2**10, 2**15, 2**32 - 1
 
 
 class Hosts:
@@ -45,6 +45,11 @@ class Hosts:
         with self._lock:
             return self._scope_numbers.setdefault(name, len(self._scope_numbers))
 
+    def scope_ranks(self) -> Array:
+        """For each scope's number, its place in the order of their names."""
+        with self._lock:
+            return np.array([name or "" for name in self._scope_numbers]).argsort(kind="stable").argsort()
+
     def numbers(self, addresses: pl.Series, scopes: pl.Series | None = None) -> Array:
         """No address may be null."""
         if scopes is None or scopes.null_count() == len(scopes):
@@ -55,13 +60,18 @@ class Hosts:
         return self.numbers_of(*halves(addresses), numbered.to_numpy())
 
     def numbers_of(self, high: Array, low: Array, scopes: Array) -> Array:
-        numbers, done = np.empty(len(low), np.uint32), 0
+        # The table is too large for the processor's cache, and a batch names most of its hosts many times.
+        places, rows = np.empty((2, len(low)), np.uint32)
+        recent = np.zeros(min(2 << len(low).bit_length(), _MAX_RECENT), np.uint32)
+        rows = rows[: _leave_out_repeats(high, low, scopes, self._seed, recent, rows, places)]
+        numbers, done = np.empty(len(rows), np.uint32), 0
         with self._lock:
             while True:
-                arrays = high[done:], low[done:], scopes[done:], numbers[done:]
-                added, self._count = _number(*arrays, self._table, self._count, self._slots, self._seed)
-                if (done := done + added) == len(low):
-                    return numbers
+                added, self._count = _number(
+                    high, low, scopes, rows[done:], numbers[done:], self._table, self._count, self._slots, self._seed
+                )
+                if (done := done + added) == len(rows):
+                    return numbers.take(places)
                 self._grow()
 
     def _grow(self) -> None:
@@ -129,34 +139,60 @@ def _is_host(host: Record, high: np.uint64, low: np.uint64, scope: np.uint32) ->
 
 
 @kernel
+def _leave_out_repeats(
+    high: Array, low: Array, scopes: Array, seed: np.uint64, recent: Array, rows: Array, places: Array
+) -> int:
+    """Lists the `rows` that differ from the latest with their hash, and where each row's host is in that list."""
+    count, mask = np.uint32(0), np.uint64(len(recent) - 1)
+    for row in range(np.uint32(len(low))):
+        slot = (low[row] ^ high[row]) * (seed | np.uint64(1)) >> np.uint64(40) & mask
+        rows[count], place = row, recent[slot]
+        known = rows[place]
+        is_new = (low[known] != low[row]) | (high[known] != high[row]) | (scopes[known] != scopes[row]) | (row == 0)
+        places[row] = recent[slot] = count if is_new else place
+        count = np.uint32(count + (1 if is_new else 0))
+    return count
+
+
+@kernel
 def _number(
-    high: Array, low: Array, scopes: Array, numbers: Array, table: Array, count: int, slots: Array, seed: np.uint64
+    high: Array,
+    low: Array,
+    scopes: Array,
+    rows: Array,
+    numbers: Array,
+    table: Array,
+    count: int,
+    slots: Array,
+    seed: np.uint64,
 ) -> tuple[int, int]:
-    """Goes on until the table is full. Returns how many addresses it numbered, and the hosts now in the table."""
+    """Goes on until the table is full. Returns how many rows it numbered, and the hosts now in the table."""
     mask = np.uint64(len(slots) - 1)
     # Most hosts are in their first slot. In loops without branches, the processor can wait for many at once.
-    for row in range(len(low)):
-        numbers[row] = slots[_first_slot(high[row], low[row], scopes[row], seed) & mask]
-    for row in range(len(low)):
-        is_same = _is_host(table[0 if numbers[row] == _VACANT else numbers[row]], high[row], low[row], scopes[row])
-        numbers[row] = numbers[row] if is_same else _VACANT
-    for row in range(len(low)):
-        if numbers[row] != _VACANT:
+    for at, row in enumerate(rows):
+        numbers[at] = _first_slot(high[row], low[row], scopes[row], seed) & mask
+    for at in range(len(rows)):
+        numbers[at] = slots[numbers[at]]
+    for at, row in enumerate(rows):
+        is_same = _is_host(table[0 if numbers[at] == _VACANT else numbers[at]], high[row], low[row], scopes[row])
+        numbers[at] = numbers[at] if is_same else _VACANT
+    for at, row in enumerate(rows):
+        if numbers[at] != _VACANT:
             continue
         slot = _first_slot(high[row], low[row], scopes[row], seed) & mask
         while slots[slot] != _VACANT and not _is_host(table[slots[slot]], high[row], low[row], scopes[row]):
             slot = (slot + np.uint64(1)) & mask
         if slots[slot] == _VACANT:
             if count == len(table):
-                return row, count
+                return at, count
             host = table[count]
             host.high, host.low, host.scope = high[row], low[row], scopes[row]
             host.hash = mixed(low[row] ^ mixed(high[row]))
             host.bucket = host.hash % np.uint64(BUCKETS)
             slots[slot] = count
             count += 1
-        numbers[row] = slots[slot]
-    return len(low), count
+        numbers[at] = slots[slot]
+    return len(rows), count
 
 
 @kernel

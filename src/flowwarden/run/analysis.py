@@ -114,8 +114,7 @@ class Analysis:
 
         def signals(days: list[int]) -> list[Tables]:
             needed = {day: sites[day] for day in (days[0] - 1, *days) if day in sites}
-            of_sources, of_targets, _ = self.judge.signals(store.shares(needed), days, needed)
-            return [*of_sources.map(dict), of_targets]
+            return self.judge.signals(store.shares(needed), days, needed).gathered()
 
         stretches = in_threads(partial(signals, days) for days in _stretches(sorted(sites)))
         return self.judge.findings(by_rule(chain.from_iterable(stretches)))

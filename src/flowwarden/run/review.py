@@ -104,7 +104,7 @@ class Reviewer:
         judgement = self.judge.signals(store.shares(sites), days, sites)
         release_freed_memory()
         by_day: defaultdict[int, list[pl.DataFrame]] = defaultdict(list)
-        for tables in (*judgement.of_sources.map(dict), judgement.of_targets):
+        for tables in judgement.gathered():
             for (_, day), signals in tables.items():
                 by_day[day].append(signals)
         return {day: stacked(frames) for day, frames in by_day.items()}, judgement.surveys
@@ -129,7 +129,8 @@ class Reviewer:
         store = StoredContacts(self._history, sources)
         days = set(changed_days) & set(store.days())
         sites = {day: self._sites[day] for day in _with_days_before(days, store.days())}
-        judged = stacked(list(self.judge.signals(store.shares(sites), days, sites, self._surveys).gathered().values()))
+        judgement = self.judge.signals(store.shares(sites), days, sites, self._surveys)
+        judged = stacked([signals for tables in judgement.gathered() for signals in tables.values()])
         if judged.is_empty():
             return Outcome([], None)
         subjects = judged.select(_SUBJECT).unique()

@@ -101,7 +101,8 @@ def _stretches(store: ClusterContacts) -> Iterator[list[int]]:
 def _signals(judge: Judge, store: ClusterContacts, sites: Sites, days: list[int]) -> RDD:
     """By the number of their share. Those of the targets come last."""
     needed = {day: sites[day] for day in (days[0] - 1, *days) if day in sites}
-    of_sources, of_targets, _ = judge.signals(store.shares(needed), days, needed)
+    drafts, finish, of_targets, _ = judge.signals(store.shares(needed), days, needed)
+    of_sources = drafts.transform(finish)
     assert isinstance(of_sources, SparkParts)
     parts = of_sources.rdd.union(store.cluster.spread([of_targets]))
     numbered = parts.mapPartitionsWithIndex(lambda number, every: ((number, tables) for tables in every))
