@@ -1,6 +1,5 @@
 """The `flowwarden` command."""
 
-import ctypes
 import gc
 import logging
 import os
@@ -29,10 +28,8 @@ from flowwarden.cli import (
 )
 from flowwarden.cli.shared import BAD_INPUT, option, tell
 from flowwarden.errors import FlowwardenError, UnsentAlertsWarning
+from flowwarden.memory import tune_allocators
 from flowwarden.model.ingest_stats import IncompleteInputWarning
-
-# See mallopt(3): M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX.
-_MALLOC_SETTINGS = {-1: 2**30, -3: 2**25, -8: 1}
 
 app = typer.Typer(
     add_completion=False,
@@ -87,13 +84,7 @@ class _StandardError(logging.Handler):
 
 
 def _tune_memory() -> None:
-    # Polars gives freed memory back within a second, only to ask for it again with the next batch.
-    kept_ms = 500 if "watch" in sys.argv[1:2] else 5000
-    os.environ.setdefault("_RJEM_MALLOC_CONF", f"dirty_decay_ms:{kept_ms},muzzy_decay_ms:0,narenas:1")
-    # So does the C library with NumPy's arrays.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for setting, value in _MALLOC_SETTINGS.items():
-            mallopt(setting, value)
+    tune_allocators(is_service=not {"watch", "serve"}.isdisjoint(sys.argv[1:2]))
     # BLAS's threads would spin for a tenth of a second when NumPy is imported.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
     # Findings are many small containers and no cycles, which the collector would search again and again.

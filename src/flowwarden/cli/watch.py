@@ -35,9 +35,7 @@ def watch(
     stopping = Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, frame: stopping.set())
-    from flowwarden.run.memory import share_one_heap
 
-    share_one_heap()
     from flowwarden.run import watch as engine
 
     def show(alert: "Alert") -> None:

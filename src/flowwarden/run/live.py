@@ -12,6 +12,7 @@ from flowwarden.history.tables import Table
 from flowwarden.ingest.replies import ReplyBuffer
 from flowwarden.inputs.feeds.clock import latest_s
 from flowwarden.inputs.feeds.feed import Delivery
+from flowwarden.memory import release_freed_memory
 from flowwarden.model.contact import DAY_US
 from flowwarden.model.finding import Finding
 from flowwarden.model.flow import FlowBatch
@@ -19,7 +20,6 @@ from flowwarden.model.ingest_stats import IngestStats
 from flowwarden.run import recording, resuming
 from flowwarden.run.analysis import Analysis
 from flowwarden.run.learner import Learner
-from flowwarden.run.memory import release_freed_memory
 from flowwarden.run.profiles import Profiles, profiles_of_history
 from flowwarden.run.review import Outcome
 from flowwarden.state.database import State

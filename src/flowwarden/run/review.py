@@ -14,12 +14,12 @@ from flowwarden.detection.signals import NO_SIGNALS, NOTE_DAYS, stacked
 from flowwarden.history.files import Selection, is_among
 from flowwarden.history.history import History
 from flowwarden.history.tables import Table
+from flowwarden.memory import release_freed_memory
 from flowwarden.model.addresses import format_addresses, parse_addresses
 from flowwarden.model.contact import DAY_US
 from flowwarden.model.finding import Finding, time_us_of
 from flowwarden.model.locality import LocalNetworks
 from flowwarden.run.analysis import Analysis
-from flowwarden.run.memory import release_freed_memory
 from flowwarden.run.stored_contacts import StoredContacts
 from flowwarden.state.findings import Judged
 from flowwarden.triage.ranking import campaign_sources, name_campaigns, rank, shared_campaigns

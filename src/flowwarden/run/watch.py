@@ -15,6 +15,7 @@ from flowwarden.errors import FlowwardenError, cause_of
 from flowwarden.inputs.feeds.feed import Delivery, Feed, FeedContext
 from flowwarden.inputs.feeds.registry import open_feed
 from flowwarden.inputs.reader import FAILURES
+from flowwarden.memory import release_freed_memory
 from flowwarden.model.ingest_stats import DROPPED, UNRELATED_FILES, IngestStats
 from flowwarden.outputs.delivery import enqueue_alerts, finish_delivery, start_delivery
 from flowwarden.outputs.metrics import serving_health
@@ -23,7 +24,6 @@ from flowwarden.run import recording, remembered, resuming, workers
 from flowwarden.run.analysis import Analysis
 from flowwarden.run.batch import ConfigInput, with_local
 from flowwarden.run.live import LiveAnalysis
-from flowwarden.run.memory import release_freed_memory
 from flowwarden.run.models import ModelInput, open_models
 from flowwarden.state import checkpoints
 from flowwarden.state.database import State, StateError
