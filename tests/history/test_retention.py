@@ -1,7 +1,7 @@
 import pytest
 
 from flowwarden.history.history import History
-from flowwarden.history.tables import HistorySettings, Table
+from flowwarden.history.tables import HistorySettings, Retention, Table
 from tests.history.samples import DAY, commit, contacts, files_in
 
 NOW_S = (DAY + 1000) * 86400
@@ -44,17 +44,17 @@ def test_days_in_the_future_push_nothing_out(state):
 def test_the_size_cap_takes_the_oldest_minutes_and_says_so(state):
     history = filled(state, range(DAY, DAY + 5))
     history.roll_up()
-    history.settings = HistorySettings(max_size_gb=(history.size_bytes - 1) / 1e9)
+    history.retention = Retention(max_size_gb=(history.size_bytes - 1) / 1e9)
     assert [(one.day, one.is_whole_day, one.is_early) for one in history.expire(NOW_S)] == [(DAY, False, True)]
     commit(state, history)
     assert [row["subject"] for row in state.audit_log()] == ["the minutes of 2024-04-19"]
-    history.settings = HistorySettings(max_size_gb=1e-9)
+    history.retention = Retention(max_size_gb=1e-9)
     history.expire(NOW_S)
     assert history.days(Table.CONTACTS) == history.days(Table.EDGE_DAYS) == [DAY + 3, DAY + 4]
     assert not history.has_expired(DAY)
 
 
-@pytest.mark.parametrize("settings", [{"detail_days": 1}, {"rollup_days": 29}, {"max_size_gb": 0}])
+@pytest.mark.parametrize("settings", [{"detail_days": 1}, {"detail_days": 30, "rollup_days": 29}, {"max_size_gb": 0}])
 def test_senseless_settings_are_refused(settings):
     with pytest.raises(ValueError, match="must be"):
         HistorySettings(**settings)

@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 
 from flowwarden.model.finding import Finding, Severity
 from flowwarden.outputs import lines, terminal
@@ -39,3 +40,8 @@ def test_lines_come_in_pieces_under_one_header(monkeypatch):
     pieces = list(lines.in_pieces(iter(findings), "json"))
     assert len(pieces) == 3
     assert [json.loads(line) for line in "".join(pieces).splitlines()] == [one.to_json() for one in findings]
+
+
+def test_the_table_names_scopes_if_there_are_several():
+    findings = [replace(finding(number), scope=f"vpc-{number}") for number in (1, 2)]
+    assert [line.split()[-1] for line in terminal.as_lines(findings, width=400, colour=False)] == ["(vpc-1)", "(vpc-2)"]

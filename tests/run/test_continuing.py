@@ -1,6 +1,7 @@
 """What one run makes of what another left: replies, final records, withdrawals, and days that have expired."""
 
 import json
+import shutil
 import time
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pytest
 
 import flowwarden
 from flowwarden.config import Config, Watching
+from flowwarden.errors import FlowwardenError
 from flowwarden.history.history import History
 from flowwarden.history.tables import HistorySettings, Table
 from flowwarden.inputs.feeds.feed import Delivery
@@ -98,7 +100,7 @@ def test_a_withdrawn_finding_is_told_of_listed_and_unblocked_and_keeps_its_verdi
             add_block(database, replace(block, is_manual=is_manual), "policy")
     (logs / "1.log").write_bytes(replies)
     told = command("detect", logs, "--state", state).err
-    assert f"Withdrawn, since later records have cleared it: {sweep.title} ({sweep.id})" in told
+    assert f"Withdrawn, since the records and settings no longer show it: {sweep.title} ({sweep.id})" in told
     assert "Already in the history, and not counted again: 60." in told
     listed = command("findings", "--state", state, "--format", "json")
     assert listed.out == "" and "--withdrawn lists them" in listed.err
@@ -219,3 +221,60 @@ def test_one_way_records_without_times_are_counted(state):
         live.take(Delivery("test", [records.with_columns(pl.when(False).then(pl.col("start", "end")).name.keep())]), 0)
         live.review()
     assert stats.flows == 40
+
+
+def run(connections, state, **history):
+    return flowwarden.detect(source(zeek(connections)), state=state, config=Config(history=HistorySettings(**history)))
+
+
+@pytest.mark.parametrize("loss", ["lost", "expired"])
+def test_a_login_is_found_on_a_day_whose_earlier_guesses_are_gone(state, loss):
+    run(
+        [*t.guessing(sessions=120), *t.later(t.browsing(hours=30), DAY_S)],
+        state,
+        detail_days=30 if loss == "lost" else 2,
+    )
+    if loss == "lost":
+        shutil.rmtree(state / "history/contacts")
+    login = Connection(2 * HOUR_S + 600, GUESSER, SERVER, 22, sent=90_000, received=200_000, duration_s=600)
+    more = [*t.later(t.guessing(sessions=30), 2 * HOUR_S), login]
+    for _ in range(2):
+        run(more, state)
+        assert [(one.severity, one.flows, one.possible_login) for one in stored(state)] == [("high", 151, True)]
+
+
+def test_a_finding_keeps_its_beginning_when_its_first_days_are_forgotten(state):
+    days = [t.later(t.sweep(), day * 80_000) for day in range(6)]
+    flows = 0
+    for connections in [*days, days[1]]:
+        run(connections, state, detail_days=2, rollup_days=2)
+        (sweep,) = stored(state)
+        assert sweep.first_seen.timestamp() == pytest.approx(days[0][0].start_s, abs=1) and sweep.flows >= flows
+        flows = sweep.flows
+    assert sweep.last_seen.timestamp() > days[-1][0].start_s
+
+
+def test_a_run_that_states_nothing_keeps_the_retention_and_the_networks(state):
+    days = [Connection(day * DAY_S, CLIENT, SERVER, 443) for day in range(40)]
+    scan = t.scan(src="192.0.2.9", dst="192.0.2.10")
+    config = Config(local=["192.0.2.0/24"], history=HistorySettings(detail_days=90))
+    found = flowwarden.detect(source(zeek([*days, *scan])), state=state, config=config)
+    run([Connection(5, CLIENT, SERVER, 443)], state)
+    assert total(state, "flows") == len(days) + len(scan) + 1
+    assert [one.direction for one in stored(state)] == [one.direction for one in found] == ["internal"]
+
+
+def test_a_copy_of_a_state_cannot_harm_the_history_that_both_name(state, tmp_path):
+    run(t.guessing(), state, path=str(tmp_path / "shared"))
+    copy = shutil.copytree(state, tmp_path / "copy")
+    with pytest.raises(FlowwardenError, match="is a copy of"):
+        run(t.scan(), copy)
+    run(t.scan(), copy, path=str(shutil.copytree(tmp_path / "shared", tmp_path / "its own")))
+    run(t.sweep(), moved := state.rename(tmp_path / "moved"))
+    assert total(copy, "flows") == len(t.guessing() + t.scan())
+    assert total(moved, "flows") == len(t.guessing() + t.sweep())
+
+
+def test_a_history_path_of_an_unknown_scheme_is_refused():
+    with pytest.raises(ValueError, match="s3://"):
+        HistorySettings(path="gs://bucket/prefix")

@@ -59,6 +59,6 @@ def detect(
         )
     if fail_on and result and result[0].severity.level >= fail_on.level:
         raise typer.Exit(shared.THRESHOLD_REACHED)
-    shared.finish(result.stats)
+    shared.finish(result.stats, takes_logins=state is not None)
     if result.unsent:
         raise typer.Exit(shared.PARTLY_READ)

@@ -115,8 +115,9 @@ def tell_ingest_summary(stats: "IngestStats") -> None:
         tell(line)
 
 
-def finish(stats: "IngestStats") -> None:
-    if stats.is_not_flows:
+def finish(stats: "IngestStats", takes_logins: bool = False) -> None:
+    """A history takes logged logins alone, since their flows may come in another run."""
+    if stats.is_not_flows and not (takes_logins and stats.files["zeek-ssh"]):
         raise FlowwardenError("none of the input's records is a flow; check what its producer is set to write")
     if stats.incomplete:
         raise typer.Exit(PARTLY_READ)

@@ -91,7 +91,8 @@ class History(Store):
 
     def is_whole(self, day: int) -> bool:
         """Whether it still holds all that was stored of the day."""
-        return not self.has_expired(day) and day not in self.manifest.days.damaged
+        days = self.manifest.days
+        return not (day in days.expired or day in days.damaged or day in days.forgotten)
 
     def has_expired(self, day: int) -> bool:
         """Whether the day's minutes are gone while its roll-ups stay. What was stored of it can no longer be told."""

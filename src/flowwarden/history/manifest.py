@@ -19,6 +19,8 @@ class Days:
     expired: frozenset[int]
     # Some of their files were lost.
     damaged: frozenset[int]
+    # Everything of them has gone, at some time.
+    forgotten: frozenset[int]
 
 
 def stored_entries(state: State) -> list[Entry]:

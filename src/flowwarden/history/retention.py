@@ -25,7 +25,7 @@ def expire(store: Store, now_s: float) -> list[Expiry]:
         days = sorted({entry.day for entry in store.manifest.every_entry()})
         # A sensor's clock or zone may be hours ahead. Later days are wrong, and push no true day out.
         past = [day for day in days if day <= now_s // _DAY_S + 1]
-        settings, dropper = store.settings, _Dropper(store)
+        settings, dropper = store.retention, _Dropper(store)
         for day in past[: -settings.rollup_days]:
             dropper.drop(day, is_whole_day=True, is_early=False)
         for day in past[: -settings.detail_days]:
@@ -57,9 +57,11 @@ class _Dropper:
         manifest.mark(
             stale=manifest.days.stale - {day}, expired=expired | {day} if len(entries) < len(held) else expired - {day}
         )
+        if is_whole_day:
+            manifest.mark(forgotten=manifest.days.forgotten | {day})
         size_bytes = sum(entry.size_bytes for entry in entries)
         self.size_bytes -= size_bytes
         self.dropped.append(Expiry(day, is_whole_day, is_early, size_bytes))
         if is_early:
             subject = f"the {'history' if is_whole_day else 'minutes'} of {date_of(day)}"
-            self._store.audit("dropped", subject, f"to keep within max_size_gb = {self._store.settings.max_size_gb:g}")
+            self._store.audit("dropped", subject, f"to keep within max_size_gb = {self._store.retention.max_size_gb:g}")

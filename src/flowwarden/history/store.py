@@ -17,15 +17,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from flowwarden.history.files import Entry, Files, LostFileError, Selection
 from flowwarden.history.folders import folder_at
 from flowwarden.history.manifest import Manifest
-from flowwarden.history.tables import DETAIL, HistorySettings, Table, date_of
+from flowwarden.history.tables import DETAIL, HistorySettings, Retention, Table, date_of
 from flowwarden.state import checkpoints
-from flowwarden.state.database import State, StateError
+from flowwarden.state.database import FILE_NAME, State, StateError
 
 _OWNER_BYTES, _FOLDER = 4, "history"
 _log = logging.getLogger("flowwarden")
@@ -35,7 +36,7 @@ class Store:
     def __init__(self, state: State, settings: HistorySettings | None = None, is_writer: bool = True) -> None:
         """A writer must hold the state's "watch" lock. Readers need none."""
         self._state, self._is_writer = state, is_writer
-        self.settings = settings or HistorySettings()
+        settings = settings or HistorySettings()
         # Not while other processes add to the same parts.
         self.may_compact = True
         # The files that were found missing or damaged, and dropped.
@@ -46,10 +47,30 @@ class Store:
             self.report_loss("the history's list of files", "all stored traffic is lost")
         self.manifest = Manifest(state)
         known = state.note("history", {"path": "", "owner": secrets.token_hex(_OWNER_BYTES)})
-        path = known["path"] if self.settings.path is None or not is_writer else _absolute(self.settings.path)
+        path = known["path"] if settings.path is None or not is_writer else _absolute(settings.path)
+        self.retention = settings.retention(Retention(**known.get("retention", {})))
         self.files = Files(folder_at(path or str(state.folder / _FOLDER)), known["owner"])
         if is_writer:
+            self._refuse_a_copy(path, known)
             self._tidy(path)
+
+    def _refuse_a_copy(self, path: str, known: dict[str, Any]) -> None:
+        """A state and its copy would delete each other's files."""
+        original = Path(known.get("state", self._state.folder))
+        if (
+            not path
+            or path != known["path"]
+            or not (original / FILE_NAME).exists()
+            or original.samefile(self._state.folder)
+        ):
+            return
+        with State(original) as other:
+            noted = other.note("history", {})
+        if (noted.get("owner"), noted.get("path")) == (known["owner"], path):
+            raise StateError(
+                f"{self._state.folder}: is a copy of {original}, whose history is in {path}; "
+                "copy that too, and name the copy as [history] path"
+            )
 
     def _tidy(self, path: str) -> None:
         present, entries = self.files.folder.names(), self.manifest.every_entry()
@@ -58,7 +79,13 @@ class Store:
                 f"{path}: holds none of this state's history; move its files there, "
                 'or set [history] path = "" to use the state folder'
             )
-        if (note := {"path": path, "owner": self.files.owner}) != self._state.note("history"):
+        note = {
+            "path": path,
+            "owner": self.files.owner,
+            "state": str(self._state.folder.resolve()),
+            "retention": self.retention._asdict(),
+        }
+        if note != self._state.note("history"):
             self._state.set_note("history", note)
         self.files.discard(filter(self.files.owns, present - {entry.name for entry in entries}))
         if not path:
@@ -146,10 +173,12 @@ class Store:
             if entry.table in DETAIL:
                 self.manifest.mark(damaged=self.manifest.days.damaged | {entry.day})
         loss = f"{entry.rows:,} rows of its {entry.table} of {date_of(entry.day)} are lost"
+        if entry.table == Table.FINGERPRINTS:
+            loss += ", so those flows would count twice if their logs were given again"
         self.report_loss("a file of the history", f"{loss} ({entry.name})")
 
     def report_loss(self, damaged: str, loss: str) -> None:
-        _log.info(f"{damaged.capitalize()} was damaged: {loss}. Findings and verdicts are kept.")
+        _log.info(f"{damaged.capitalize()} was damaged or missing: {loss}. Findings and verdicts are kept.")
         self.audit("dropped", f"{damaged}, which was damaged", loss)
 
     def entries(self, table: Table, day: int, part: str | None = None) -> list[Entry]:

@@ -151,7 +151,7 @@ def _leave_out_repeats(
         is_new = (low[known] != low[row]) | (high[known] != high[row]) | (scopes[known] != scopes[row]) | (row == 0)
         places[row] = recent[slot] = count if is_new else place
         count = np.uint32(count + (1 if is_new else 0))
-    return count
+    return int(count)
 
 
 @kernel

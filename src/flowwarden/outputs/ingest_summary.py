@@ -9,7 +9,9 @@ _FILES_NAMED = 20
 def ingest_summary(stats: IngestStats) -> list[str]:
     files = ", ".join(counted(count, f"{name} file") for name, count in stats.files.most_common())
     amounts = [counted(count, noun) for noun, count in [("packet", stats.packets), ("record", stats.records)] if count]
-    held = f"{' and '.join(amounts)}, {counted(stats.flows, 'flow')}" if amounts else "valid, but there are no records"
+    # One-way records that repeat or answer those of an earlier run make no flow of their own.
+    flows = counted(stats.flows, "flow") if stats.flows or stats.has_nothing_to_judge else "no new flows"
+    held = f"{' and '.join(amounts)}, {flows}" if amounts else "valid, but there are no records"
     if files:
         lines = [f"Read {files}: {held}."]
     else:

@@ -33,8 +33,13 @@ def without_findings(lacking: set[str], stats: IngestStats | None) -> str:
 def as_lines(findings: Iterable[Finding], width: int, colour: bool, everything: bool = False) -> Iterator[str]:
     """`findings` are worst first. They are gone through once, and only those that are printed are kept."""
 
+    # Equal addresses need telling apart only once there are several scopes.
+    scopes: set[str | None] = set()
+
     def line(entry: _Entry) -> str:
-        severity, heading, text = entry
+        severity, heading, text, scope = entry
+        scopes.add(scope)
+        text = f"{text} ({scope})" if scope and len(scopes - {None}) > 1 else text
         label = f"\x1b[{_COLOURS[severity]}m{severity:<8}\x1b[0m" if colour else f"{severity:<8}"
         lines = textwrap.wrap(printable(text), max(width - _INDENT, 30), break_long_words=False, break_on_hyphens=False)
         return f"{label} {heading:<{_INDENT - 10}} " + f"\n{' ' * _INDENT}".join(lines) + "\n"
@@ -45,6 +50,7 @@ def as_lines(findings: Iterable[Finding], width: int, colour: bool, everything: 
     serious, low, count = _Serious(), _Low(), 0
     for finding in findings:
         (low if finding.severity is Severity.LOW else serious).add(finding)
+        scopes.add(finding.scope)
         count += 1
     entries = [*serious.entries(), *low.entries()]
     yield from map(line, entries)
@@ -56,10 +62,11 @@ class _Entry(NamedTuple):
     severity: Severity
     heading: str
     text: str
+    scope: str | None = None
 
 
 def _entry_of(finding: Finding) -> _Entry:
-    return _Entry(finding.severity, finding.kind, finding.summary)
+    return _Entry(finding.severity, finding.kind, finding.summary, finding.scope)
 
 
 class _Group:
@@ -126,7 +133,7 @@ class _Serious:
     def entries(self) -> Iterator[_Entry]:
         groups = [one for group in self._groups.values() for one in group.unfolded_if_small()]
         for group in groups[:MAX_ENTRIES]:
-            yield _Entry(group.worst.severity, group.worst.kind, group.sentence())
+            yield _Entry(group.worst.severity, group.worst.kind, group.sentence(), group.worst.scope)
         rest = [(group.worst.severity, group.worst.kind, group.size) for group in groups[MAX_ENTRIES:]]
         rest += [(severity, kind, count) for (severity, kind), count in self._others.items()]
         kinds: Counter[str] = Counter()

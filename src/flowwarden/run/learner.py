@@ -54,6 +54,11 @@ class Learner:
 
         return self._analysis.judge_with(Weighing(self.baseline, 60 * self.learned_until_hour))
 
+    def count_hours(self, history: History, days: list[int] | None = None) -> None:
+        if self._learning_hours and self.baseline is None:
+            seen = history.rollup(Table.HOST_HOURS, days).select(pl.n_unique("hour")).collect().item()
+            self._hours_seen = max(seen - 1, 0)
+
     def learn_if_due(self, history: History, clock_us: int) -> None:
         """The roll-ups must be up to date, and the findings stored. It learns again whenever a UTC day has ended."""
         today, hour = clock_us // DAY_US, clock_us // HOUR_US
@@ -63,8 +68,7 @@ class Learner:
         hours = max(self._analysis.config.watch.retention_hours, self._learning_hours)
         days = [day for day in store.days() if 24 * day < until_hour]
         if self.baseline is None:
-            seen = history.rollup(Table.HOST_HOURS, days).select(pl.n_unique("hour")).collect().item()
-            self._hours_seen = max(seen - 1, 0)
+            self.count_hours(history, days)
             if self._hours_seen < self._learning_hours:
                 return
         # Today may have only begun.

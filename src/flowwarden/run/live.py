@@ -40,6 +40,7 @@ class LiveAnalysis:
         except FlowwardenError as error:
             resuming.tell_loss(state, f"the baseline is learned anew ({error})")
             self.learner = Learner(state, analysis, None)
+        self.learner.count_hours(history)
         self.reviewer.judge = self.learner.judge()
         self._replies = ReplyBuffer(analysis.config.watch.lateness_s)
         for records in resuming.waiting_records(history):
@@ -146,7 +147,9 @@ class LiveAnalysis:
         for batches, judged in self._outcomes:
             kept: set[str] = set()
             for batch in batches:
-                new = store_findings(state, findings := batch(), now_s, may_lower=judged is not None)
+                new = store_findings(
+                    state, findings := batch(), now_s, judged is not None, self._history.manifest.days.forgotten
+                )
                 # A copy does not hold on to the signals of its whole batch.
                 alerts += [replace(alert, finding=copy(alert.finding)) for alert in new]
                 kept.update(finding.id for finding in findings)

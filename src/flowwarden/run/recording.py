@@ -25,7 +25,7 @@ from flowwarden.run import resuming
 from flowwarden.run.analysis import Analysis, Detection, Inputs
 from flowwarden.run.continued import ContinuedPipeline
 from flowwarden.run.profiles import Profiles, profiles_of_history
-from flowwarden.run.remembered import remember_networks, remember_response, response_for
+from flowwarden.run.remembered import remember_networks, remember_response, response_for, stated_networks
 from flowwarden.run.review import is_within
 from flowwarden.state.database import FILE_NAME, State, StateError
 from flowwarden.state.findings import store_findings, withdraw_others
@@ -71,6 +71,9 @@ def detect_with_state(
     config, reader = analysis.config, None if cluster else analysis.reader(inputs)
     stats, destinations = reader.stats if reader else IngestStats(), config.destinations()
     with _writing_whole(folder) as state:
+        if not analysis.stated and (networks := stated_networks(state, "detect")):
+            # Or the earlier days would be judged again with other hosts taken for ours.
+            analysis = Analysis(replace(config, local=networks), analysis.models)
         pipeline = resuming.resumed_pipeline(state, analysis, stats, has_positions=False)
         history = pipeline.history
         _stop_waiting(pipeline)
@@ -91,7 +94,11 @@ def detect_with_state(
         with state.transaction():
             start_delivery(state, destinations)
             set_configured(state, config.suppress, now_s)
-            enqueue_alerts(state, destinations, store_findings(state, findings, now_s))
+            enqueue_alerts(
+                state,
+                destinations,
+                store_findings(state, findings, now_s, forgotten_days=history.manifest.days.forgotten),
+            )
             kept = {finding.id for finding in findings}
             withdrawn = withdraw_others(state, kept, outcome.judged, now_s) if outcome.judged else []
             _describe_run(state, hosts, stats, reviewer.local)
@@ -114,7 +121,7 @@ def _stop_waiting(pipeline: ContinuedPipeline) -> None:
 
 def tell_withdrawn(findings: Sequence[Finding]) -> None:
     for finding in findings[:_MAX_NAMED_FINDINGS]:
-        _log.info(f"Withdrawn, since later records have cleared it: {finding.title} ({finding.id}).")
+        _log.info(f"Withdrawn, since the records and settings no longer show it: {finding.title} ({finding.id}).")
     if (others := len(findings) - _MAX_NAMED_FINDINGS) > 0:
         _log.info(f"{others:,} more are withdrawn; findings --withdrawn lists them.")
 

@@ -226,12 +226,24 @@ def _by_day(signals: pl.DataFrame) -> dict[int, pl.DataFrame]:
 
 
 def _fuller(stored: pl.DataFrame, judged: pl.DataFrame) -> pl.DataFrame:
-    """For a day that was judged on less than it once had: of each behaviour, the account with more flows."""
-    behaviour, is_new = ["rule", "key", "key_scopes"], pl.col("is_new")
-    both = stacked([frame.with_columns(is_new=frame is judged) for frame in (stored, judged) if len(frame)])
-    new_flows, old_flows = (pl.col("flows").filter(side).sum().over(behaviour) for side in (is_new, ~is_new))
-    is_replaced = (new_flows > old_flows) | is_new.all().over(behaviour)
-    return both.filter(is_new == is_replaced).drop("is_new")
+    """For a day that was judged on less than it once had. A signal goes only if another tells all that it does."""
+    if judged.is_empty():
+        return stored
+    new = _not_covered(judged, stored)
+    return stacked([_not_covered(stored, new), new])
+
+
+def _not_covered(signals: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+    c, behaviour, extent = (
+        pl.col,
+        ["rule", "key", "key_scopes", "is_lead_in", "is_note"],
+        ["first_us", "last_us", "flows"],
+    )
+    pairs = signals.select(*behaviour, *extent).with_row_index().join(others.select(*behaviour, *extent), on=behaviour)
+    covered = pairs.filter(
+        c("first_us_right") <= c("first_us"), c("last_us_right") >= c("last_us"), c("flows_right") >= c("flows")
+    )
+    return signals.filter(~pl.int_range(pl.len(), dtype=pl.UInt32).is_in(covered["index"].implode()))
 
 
 def _with_days_before(days: set[int], known: Collection[int]) -> set[int]:

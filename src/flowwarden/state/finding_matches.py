@@ -40,6 +40,9 @@ class Match:
     def may_be(self, row: sqlite3.Row) -> bool:
         return row["scope"] in (None, self.finding.scope)
 
+    def lies_within(self, row: sqlite3.Row) -> bool:
+        return self.may_be(row) and row["first_us"] <= self.first_us and self.last_us <= row["last_us"]
+
     def covers(self, row: sqlite3.Row) -> bool:
         if self.first_us is None or self.last_us is None or row["first_us"] is None:
             return False

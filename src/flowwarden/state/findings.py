@@ -41,14 +41,23 @@ class Judged:
     sources: Collection[str]
 
 
-def store_findings(state: State, findings: Iterable[Finding], now_s: float, may_lower: bool = True) -> list[Alert]:
+def store_findings(
+    state: State,
+    findings: Iterable[Finding],
+    now_s: float,
+    may_lower: bool = True,
+    forgotten_days: Collection[int] = (),
+) -> list[Alert]:
     """Each is given the id of the stored finding that it continues.
 
     Without `may_lower`, severities only rise: the judge did not see everything that could have raised them.
+    A finding keeps what it had on `forgotten_days`, which the judge could not see either.
     """
     with state.transaction():
         matches = matched(state, list(findings))
-        revised = [(match, finding) for match in matches if (finding := _revised(state, match, may_lower))]
+        revised = [
+            (match, finding) for match in matches if (finding := _revised(state, match, may_lower, forgotten_days))
+        ]
         changed, campaigns = _store(state, revised, now_s)
         kept = {match.id for match in matches}
         for match in matches:
@@ -63,17 +72,20 @@ def store_findings(state: State, findings: Iterable[Finding], now_s: float, may_
     return [alert for alert in changed if alert.finding.id in unsent]
 
 
-def _revised(state: State, match: Match, may_lower: bool) -> Finding | None:
+def _revised(state: State, match: Match, may_lower: bool, forgotten_days: Collection[int]) -> Finding | None:
     """The finding as it is to be stored, or None if the stored one stays as it is."""
     finding, stored = match.finding, match.stored
     if stored is None:
-        return finding
+        # Logs of a forgotten day, given again, show a piece of a finding that no longer has them to join.
+        is_piece = match.first_us is not None and match.first_us // DAY_US in forgotten_days
+        return None if is_piece and any(map(match.lies_within, match.candidates)) else finding
     level, flows, first_us = finding.severity.level, finding.flows, match.first_us
-    # The history may lack the beginning of a migrated finding, so a judge that sees less of it only adds its end.
-    if stored["is_migrated"] and flows < stored["flows"]:
-        if first_us is None or (match.last_us or 0) <= stored["last_us"]:
+    # Where the history lacks the beginning of a finding, a judge only adds its end.
+    is_forgotten = stored["first_us"] is not None and stored["first_us"] // DAY_US in forgotten_days
+    if is_forgotten or (stored["is_migrated"] and flows < stored["flows"]):
+        if first_us is None or (flows <= stored["flows"] and (match.last_us or 0) <= stored["last_us"]):
             return None
-        may_lower, flows, first_us = False, stored["flows"], min(first_us, stored["first_us"])
+        may_lower, flows, first_us = False, max(flows, stored["flows"]), min(first_us, stored["first_us"])
     if not may_lower:
         level = max(level, stored["level"])
     now = {
