@@ -39,7 +39,7 @@ class Watching:
     # How much of the latest traffic a baseline is learned from, in whole UTC days.
     retention_hours: float = 48
     # Flows that may wait in memory before they are written to the history.
-    most_contacts: int = 1_000_000
+    most_contacts: int = 500_000
     # Flows that the meter holds at once.
     most_open_flows: int = 2**18
     # How long a one-way record waits for its reply before it counts as unanswered.

@@ -16,10 +16,13 @@ def _glibc() -> ctypes.CDLL | None:
 
 
 def tune_allocators(is_service: bool) -> None:
-    """Call it before Polars is imported. A run that ends keeps what it has freed, and one that goes on does not."""
+    """Call it before Polars and NumPy are imported. A run that ends keeps what it has freed, and one that goes on does not."""
     kept_ms, kept_bytes, heap_array_bytes = (200, 2**24, 2**21) if is_service else (5000, 2**30, 2**25)
     # With one heap, what a thread has freed is of use to the next.
     os.environ.setdefault("_RJEM_MALLOC_CONF", f"dirty_decay_ms:{kept_ms},muzzy_decay_ms:0,narenas:1")
+    if is_service:
+        # A huge page is held whole, however little of it is used.
+        os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     if glibc := _glibc():
         glibc.mallopt(_M_ARENA_MAX, 1)
         glibc.mallopt(_M_TRIM_THRESHOLD, kept_bytes)

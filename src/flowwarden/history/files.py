@@ -20,7 +20,7 @@ from flowwarden.state.database import StateError
 from flowwarden.threads import in_threads
 
 # A read skips whole files by the manifest, and then row groups by their statistics.
-FILE_ROWS, _GROUP_ROWS = 2**18, 2**15
+FILE_ROWS, _GROUP_ROWS = 2**17, 2**15
 _NAME_BYTES = 8
 
 

@@ -26,7 +26,7 @@ from flowwarden.triage.ranking import campaign_sources, name_campaigns, rank, sh
 
 # Signals further apart than this can neither be one finding nor raise each other.
 _LINKED_DAYS = 3
-_DAYS_READ_AT_ONCE, _BATCH_SUBJECTS = 32, 2000
+_DAYS_READ_AT_ONCE, _BATCH_SUBJECTS = 32, 1000
 # The host whose contacts a signal was made from. A target's signals are apart from those that it gives as a source.
 _SUBJECT = ["subject", "is_of_target"]
 

@@ -19,6 +19,7 @@ from flowwarden.model.contact import AMOUNTS, COUNTS, MAXIMA, MINUTE_US, failed_
 from flowwarden.model.evidence import Evidence, Measurement
 from flowwarden.model.finding import MEDIUM
 from flowwarden.model.flow import TCP
+from flowwarden.model.hosts import BUCKETS
 
 _TECHNIQUE = Technique("T1498.001", "Direct Network Flood")
 # A scan touches each port once or twice, however fast it is.
@@ -30,8 +31,9 @@ _INTERNAL_STREAM_FACTOR = 20
 _SEVERE_FACTOR = 10
 # Each target's load in a minute is added up in one of this many cells. Where two share a cell, we look more closely in vain.
 _CELLS = 2**18
-# A load of 1 reaches a limit. The margin is for rounding.
-_FULL_LOAD = 0.999
+# A load of 1 reaches a limit. Shares leave out their lightest cells, which over two minutes may hide some of it.
+_HIDDEN_LOAD = 0.4
+_MIN_SURVEYED_LOAD, _FULL_LOAD = _HIDDEN_LOAD / 2 / BUCKETS, 1 - _HIDDEN_LOAD
 _PEAKS = ["max_failed", "max_connections", "max_packets"]
 
 
@@ -71,13 +73,11 @@ class Flood(Detector):
         c, loads = view.contacts, np.zeros(_CELLS)
         columns = _cells(view), c.failed_or_empty, c.one_way_packets, c.stray_packets
         _add_loads(*columns, 1 / self.futile_connections, 1 / self.packets, loads)
-        filled = np.flatnonzero(loads > 0)
-        return pl.DataFrame({"cell": filled.astype(np.uint32), "load": loads.take(filled).astype(np.float32)})
+        filled = np.flatnonzero(loads >= _MIN_SURVEYED_LOAD)
+        return pl.DataFrame({"cell": filled, "load": loads[filled]})
 
     def judge_targets(self, surveyed: Surveyed, revisit: Revisit) -> pl.DataFrame:
-        loads = np.zeros(_CELLS, np.float32)
-        for piece in surveyed.today.iter_slices(_CELLS):
-            np.add.at(loads, piece["cell"].to_numpy(), piece["load"].to_numpy())
+        loads = np.bincount(surveyed.today["cell"].to_numpy(), surveyed.today["load"].to_numpy(), _CELLS)
         if 2 * loads.max() < _FULL_LOAD:
             return NO_SIGNALS
         # A flood may reach over into the minute before or after.
