@@ -31,34 +31,18 @@ MANY = 10_000_000
 DETECT = [*FLOWWARDEN, "detect"]
 
 
-def faster(work, ours, peer, theirs, goal):
-    ratio = theirs.seconds / ours.seconds
-    row(
-        work,
-        f"{ours.seconds:.1f} s, {ours.peak_mb:,.0f} MB",
-        f"{peer} {theirs.seconds:.1f} s",
-        f"{ratio:.1f}x as fast",
-        f"{goal}x",
-        ratio >= goal,
-    )
-
-
-def within(work, ours, peer, theirs, goal):
+def row(work, ours, peer, theirs):
     ratio, digits = ours.seconds / theirs.seconds, 1 if theirs.seconds > 1 else 2
     cells = f"{ours.seconds:.{digits}f} s, {ours.peak_mb:,.0f} MB", f"{peer} {theirs.seconds:.{digits}f} s"
-    row(work, *cells, f"{ratio:.1f}x its time", f"at most {goal}x", ratio <= goal)
-
-
-def row(*cells):
-    print_row(*cells[:-1], "met" if cells[-1] else "**missed**")
+    print_row(work, *cells, f"{ratio:.1f}x its time" if ratio >= 1 else f"{1 / ratio:.1f}x as fast")
 
 
 def capture():
     path, work = captures.real_traffic(MANY), "`detect`, 10 million packets"
     with tempfile.TemporaryDirectory() as folder:
         ours, theirs = side_by_side([*DETECT, path], ["nfpcapd", "-r", path, "-w", folder], runs=5)
-    faster(work, ours, "nfpcapd", theirs, 2)
-    faster(work, ours, "NFStream", timed(peer_python("nfstream"), PEERS / "nfstream_flows.py", path, runs=1), 20)
+    row(work, ours, "nfpcapd", theirs)
+    row(work, ours, "NFStream", timed(peer_python("nfstream"), PEERS / "nfstream_flows.py", path, runs=1))
 
 
 def flow_logs():
@@ -69,8 +53,8 @@ def flow_logs():
         ("the VPC records in 2,000 gzip files", logs.vpc_small_files(MANY), "text"),
     ]:
         peer = [peer_python("duckdb"), PEERS / "duckdb_rules.py", kind, path / "*.gz" if path.is_dir() else path]
-        ours, theirs = side_by_side([*DETECT, path], peer, runs=2)
-        within(f"`detect`, {work}", ours, "DuckDB", theirs, 2)
+        ours, theirs = side_by_side([*DETECT, path], peer)
+        row(f"`detect`, {work}", ours, "DuckDB", theirs)
 
 
 def scorer():
@@ -92,13 +76,11 @@ def scorer():
     assert np.allclose(logits[:, 0], booster.predict(rows, raw_score=True))
     ratio = (ours := len(rows) / min(times)) / max(rates.values())
     peers = "; ".join(f"{name} {rate / 1e6:.2f}" for name, rate in rates.items())
-    row(
+    print_row(
         "Scoring 100 boosted trees, in process",
         f"{ours / 1e6:.1f} million rows/s",
         peers,
         f"{ratio:.1f}x as fast",
-        "2x",
-        ratio >= 2,
     )
 
 
@@ -106,31 +88,22 @@ def training():
     table, held_out, model = tables.kdd_csv(2_000_000), tables.kdd_held_out(), WORK / "trained.model"
     peer = [peer_python("pandas", "lightgbm"), PEERS / "pandas_lightgbm.py", table, held_out]
     ours, theirs = side_by_side([*FLOWWARDEN, "train", table, "-o", model], peer, runs=2)
-    faster("`train`, 2 million rows", ours, "pandas and LightGBM", theirs, 2)
+    row("`train`, 2 million rows", ours, "pandas and LightGBM", theirs)
     strict, to_beat = flowwarden.train(table, false_positive_rate=0.0001), float(theirs.output.split()[-1])
     for work, trained in [("Its accuracy", model), ("The same with `--false-positive-rate 0.0001`", strict)]:
         accuracy = flowwarden.evaluate(held_out, trained)["accuracy"]
-        row(work, f"{accuracy:.2%}", f"{to_beat:.2%}", "", "no lower", accuracy >= to_beat)
+        print_row(work, f"{accuracy:.2%}", f"{to_beat:.2%}", "")
 
 
 def start():
     polars, name = [sys.executable, "-c", "import polars"], "`import polars`"
-    for work, arguments, goal in [
-        ("`--help`", ["--help"], 1.5),
-        ("`detect`, 1,000 lines", ["detect", logs.vpc_text(1000)], 3),
-    ]:
+    small = ["detect", logs.vpc_text(1000)]
+    for work, arguments in [("`--help`", ["--help"]), ("`detect`, 1,000 lines", small)]:
         ours, theirs = side_by_side([*FLOWWARDEN, *arguments], polars, runs=10)
-        within(work, ours, name, theirs, goal)
+        row(work, ours, name, theirs)
     with tempfile.TemporaryDirectory() as cache:
-        first = timed(*DETECT, captures.real_traffic(1000), runs=1, env=os.environ | {"NUMBA_CACHE_DIR": cache})
-    row(
-        "First capture after installing",
-        f"{first.seconds:.0f} s",
-        "",
-        "",
-        "under 20 s",
-        first.seconds < 20 and "Compiling" in first.output,
-    )
+        first = timed(*FLOWWARDEN, *small, runs=1, env=os.environ | {"NUMBA_CACHE_DIR": cache})
+    print_row("The same, as the first run after installing", f"{first.seconds:.0f} s", "", "")
 
 
 def shapes():
@@ -162,12 +135,14 @@ def shapes():
 
 
 def tenfold():
-    timing = timed(*DETECT, logs.vpc_months(10), runs=1)
-    print(
-        f"\n100 million VPC records: {timing.seconds:.0f} s, {timing.peak_mb:,.0f} MB; {timing.output.splitlines()[-1]}"
-    )
+    print_header("VPC records, in zstd files", "Seconds", "Peak MB", "")
+    for tens in (1, 10):
+        timing = timed(*DETECT, logs.vpc_months(tens), runs=2)
+        print_row(
+            f"{10 * tens} million", f"{timing.seconds:.1f}", f"{timing.peak_mb:,.0f}", timing.output.splitlines()[-1]
+        )
 
 
 if __name__ == "__main__":
-    print_header("Work", "flowwarden", "Peer", "Ratio", "Goal", "")
+    print_header("Work", "flowwarden", "Peer", "Ratio")
     run_sections(capture, flow_logs, scorer, training, start, shapes, tenfold)

@@ -5,6 +5,7 @@ from typing import Literal
 import polars as pl
 
 from flowwarden.detection.view import View
+from flowwarden.model.addresses import ADDRESS
 from flowwarden.model.contact import MINUTE_US
 
 # It may do so only after its last probe.
@@ -25,11 +26,14 @@ def with_answers(signals: pl.DataFrame, view: View, probed: Literal["targets", "
         view.is_among(signals["src_host"].to_numpy()) & (view.contacts.connections > view.contacts.failed)
     )
     answered = theirs.where(theirs.contacts.connections > theirs.contacts.failed + theirs.contacts.unknown)
+    if not len(answered):
+        nothing = pl.lit(None, pl.List(ADDRESS if varied == "dst_ip" else pl.UInt16))
+        return signals.with_columns(nothing.alias(name), handshakes=pl.lit(0, pl.Int64))
     contacts = answered.contacts.frame("src_host", "dst_port", "protocol", "minute", "handshakes").hstack(
         [answered.addresses("dst").alias("dst_ip")]
     )
     numbered = signals.lazy().with_row_index("signal")
-    spans = numbered.select(
+    spans = numbered.filter(pl.col("src_host").is_in(contacts["src_host"].implode())).select(
         "signal",
         "src_host",
         pl.col(probed).alias(shared),

@@ -151,6 +151,8 @@ def _precedes(records: Records, one: Record, other: Record) -> bool:
     first, second = records.rows[one.row], records.rows[other.row]
     if _key(records, one) != _key(records, other):
         return _key(records, one) < _key(records, other)
+    if abs(first.start_us - second.start_us) >= SECOND_US:
+        return first.start_us < second.start_us
     if _moment(first) != _moment(second):
         return _moment(first) < _moment(second)
     if _content(records, one) != _content(records, other):

@@ -130,7 +130,10 @@ class RecordStore:
         rows["a"][places], rows["b"][places] = np.where(is_from_b, dst, src), np.where(is_from_b, src, dst)
 
     def counts(self) -> Counter[int]:
-        return sum((buffer.counts() for buffer in self._buffers), Counter())
+        counts = self._narrow.counts()
+        for buffer in (self._plain, self._with_payload):
+            counts.update(buffer.counts())
+        return counts
 
     def drop_before(self, period: int) -> None:
         """The records that only earlier periods see."""

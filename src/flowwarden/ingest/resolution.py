@@ -106,19 +106,22 @@ def _floored(total: Array) -> Array:
 
 @kernel
 def _count(conversations: Conversations, slots: Array, places: Array, is_counted: Array, counts: Array) -> int:
-    found = 0
+    found, place, last = 0, np.uint32(0), (-1, -1)
     for row in conversations.rows:
         if row.began_before or row.first_record_s == UNKNOWN:
             continue
-        source = conversations.ends[row.pair, A].scope_hash
-        interface = joined(source, conversations.origins[row.origin].interface_hash)
-        slot = slot_of(slots, interface)
-        if slots[slot] == VACANT:
-            slots[slot], places[slot] = interface, found
-            new = counts[found]
-            new.source, new.interface, new.first_us, new.last_us = source, interface, NEVER_US, -NEVER_US
-            found += 1
-        count = counts[places[slot]]
+        # The conversations of one pair of hosts come together.
+        if (np.int64(row.pair), np.int64(row.origin)) != last:
+            source = conversations.ends[row.pair, A].scope_hash
+            interface = joined(source, conversations.origins[row.origin].interface_hash)
+            slot = slot_of(slots, interface)
+            if slots[slot] == VACANT:
+                slots[slot], places[slot] = interface, found
+                new = counts[found]
+                new.source, new.interface, new.first_us, new.last_us = source, interface, NEVER_US, -NEVER_US
+                found += 1
+            place, last = places[slot], (np.int64(row.pair), np.int64(row.origin))
+        count = counts[place]
         count.pairs += 0 if is_counted[row.pair] else 1
         is_counted[row.pair] = True
         _add(count, row.start_us, row.first_record_s, row.begins_with_one_packet)
@@ -127,11 +130,12 @@ def _count(conversations: Conversations, slots: Array, places: Array, is_counted
 
 @step
 def _add(count: Record, start_us: int, lasts_s: int, is_one_packet: bool) -> None:
-    start_s = start_us // SECOND_US
+    # Numbers without a sign are quicker to divide, and no record is from before 1970.
+    start_s, minute_s = np.uint64(start_us) // np.uint64(SECOND_US), np.uint64(60)
     count.conversations += 1
     count.single_packets += 1 if is_one_packet else 0
-    count.start_seconds |= 1 << start_s % 60
-    count.end_seconds |= 1 << (start_s + lasts_s) % 60
+    count.start_seconds |= 1 << np.int64(start_s % minute_s)
+    count.end_seconds |= 1 << np.int64((start_s + np.uint64(lasts_s)) % minute_s)
     count.first_us, count.last_us = min(count.first_us, start_us), max(count.last_us, start_us)
     is_stretched = is_one_packet & (lasts_s > _MAX_ROUNDING_S)
     count.stretched[_LONG if lasts_s > _MAX_SHORT_WINDOW_S else _SHORT] += 1 if is_stretched else 0
@@ -140,7 +144,7 @@ def _add(count: Record, start_us: int, lasts_s: int, is_one_packet: bool) -> Non
 
 
 @step
-def _add_for_window(count: Record, window: int, length_s: int, start_s: int, lasts_s: int) -> None:
+def _add_for_window(count: Record, window: int, length_s: int, start_s: np.uint64, lasts_s: int) -> None:
     count.filling[window] += 1 if abs(lasts_s - length_s) <= 1 else 0
-    count.aligned[window] += 1 if start_s % length_s == 0 else 0
+    count.aligned[window] += 1 if start_s % np.uint64(length_s) == 0 else 0
     count.lasting[window] += 1 if lasts_s > _LASTING_SHARE * length_s else 0

@@ -21,7 +21,7 @@ from flowwarden.inputs.zones import from_zone
 from flowwarden.model.addresses import AddressBook
 from flowwarden.model.flow import PROBLEM, PROTOCOL_NUMBERS, TIME
 
-_MISSING = ["", "-", "(empty)", "null", "NULL", "None", "NA", "N/A", "n/a"]
+MISSING = ["", "-", "(empty)", "null", "NULL", "None", "NA", "N/A", "n/a"]
 _TRUTH = {
     "t": True,
     "true": True,
@@ -100,14 +100,14 @@ def _as_symbols(texts: pl.Series) -> pl.Series:
 def without_missing(raw: pl.Series) -> pl.Series:
     if isinstance(raw.dtype, pl.Categorical):
         distinct = (raw if len(raw) <= FEW_ROWS else distinct_values(raw)).to_list()
-        if not any(symbol in _MISSING or symbol != symbol.strip() for symbol in distinct if symbol is not None):
+        if not any(symbol in MISSING or symbol != symbol.strip() for symbol in distinct if symbol is not None):
             return raw
     elif raw.dtype.is_float():
         return raw.fill_nan(None)
     elif raw.dtype != pl.String:
         return raw
     text = pl.col(raw.name).cast(pl.String).str.strip_chars()
-    return raw.to_frame().select(pl.when(~text.is_in(_MISSING)).then(text)).to_series()
+    return raw.to_frame().select(pl.when(~text.is_in(MISSING)).then(text)).to_series()
 
 
 def _parse(raw: pl.Series, kind: Cell, decimal_comma: bool, date_order: str | None) -> pl.Series:

@@ -229,6 +229,10 @@ def distinct_values(column: pl.Series) -> pl.Series:
             return column[:1]
         if ((codes == lowest) | (codes == highest)).all():
             return column[[codes.arg_min() or 0, codes.arg_max() or 0]]
+    if isinstance(column.dtype, pl.Categorical) and isinstance(last := codes.max(), int) and last < len(column):
+        is_present = np.zeros(last + 1, bool)
+        is_present[codes.drop_nulls().to_numpy()] = True
+        return pl.Series(column.name, np.flatnonzero(is_present), pl.UInt32).cat.to(column.dtype)
     distinct = column.unique()
     return distinct.drop_nulls() if distinct.has_nulls() else distinct
 

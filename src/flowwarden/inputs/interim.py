@@ -24,7 +24,7 @@ class InterimReports:
         self._latest = every.sort("end").unique("connection", keep="last", maintain_order=True)
 
     def add_final(self, flows: pl.DataFrame) -> None:
-        if len(long := _long(flows.select("end", *_IDENTITY))):
+        if len(long := _long(flows[["end", *_IDENTITY]])):
             self._ended.append(long.select(_CONNECTION).to_series())
 
     def still_open(self) -> pl.DataFrame:
@@ -36,4 +36,5 @@ class InterimReports:
 
 
 def _long(flows: pl.DataFrame) -> pl.DataFrame:
-    return flows.filter(flows["end"].to_physical() - flows["start"].to_physical() >= _SHORTEST_US)
+    # There are few, so taking them is quicker than filtering.
+    return flows[(flows["end"].to_physical() - flows["start"].to_physical() >= _SHORTEST_US).arg_true()]

@@ -17,8 +17,8 @@ from flowwarden.run.intake import SCORES
 from flowwarden.tables.parts import LocalParts
 
 _MAX_KEPT_ROWS = 300_000
-# A row is in memory both as it was read and merged.
-_COPIES = 2
+# A row is in memory as it was read, numbered and merged.
+_COPIES = 3
 
 
 @dataclass(frozen=True)

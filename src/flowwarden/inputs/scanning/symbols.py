@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy import int64, uint64
 
 from flowwarden.inputs.scanning.words import WORD_BYTES, Cells, word_at
@@ -32,10 +31,10 @@ def no_symbols() -> Symbols:
     return Symbols(slots, np.empty(_MAX_WORDS, np.uint64), first_words, np.zeros(1, np.int64))
 
 
-def spellings(symbols: Symbols) -> pl.Series:
+def spellings(symbols: Symbols) -> list[str]:
     """By code."""
     text = symbols.words[: symbols.first_words[symbols.last_code[0] + 1]].tobytes().decode(errors="replace")
-    return pl.Series("spelling", [None, *filter(None, text.split("\n"))], dtype=pl.String)
+    return ["", *filter(None, text.split("\n"))]
 
 
 @step

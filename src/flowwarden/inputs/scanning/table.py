@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from flowwarden.inputs.cells import without_missing
+from flowwarden.inputs.cells import MISSING
 from flowwarden.inputs.format import nulls
 from flowwarden.inputs.scanning import lines
 from flowwarden.inputs.scanning.lines import FIELD, ODD, READ, UNSET, Columns, Dialect, Spelling
@@ -52,8 +52,9 @@ class _Spellings(NamedTuple):
     is_missing: np.ndarray
 
     @classmethod
-    def of(cls, texts: pl.Series) -> "_Spellings":
-        return cls(texts.cast(pl.String).fill_null("").cast(pl.Categorical), texts.is_null().to_numpy())
+    def of(cls, spelled: list[str]) -> "_Spellings":
+        texts = [text.strip() for text in spelled]
+        return cls(pl.Series(texts, dtype=pl.Categorical), np.array([text in MISSING for text in texts]))
 
     def column(self, codes: np.ndarray) -> pl.Series:
         lowest, highest = int(codes.min()), int(codes.max())
@@ -88,7 +89,7 @@ def scan(texts: Sequence[bytes], dialect: Dialect, fields: Sequence[Field]) -> S
     if len(odd_rows) > _ODD_LINES_ALLOWANCE + _MAX_ODD_SHARE * row_count:
         return None
     columns.states[:, odd_rows], columns.values[:, odd_rows] = UNSET, 0
-    by_code = _Spellings.of(without_missing(spellings(symbols)))
+    by_code = _Spellings.of(spellings(symbols))
     frame = pl.DataFrame(
         _column(field, columns.values[place["column"]], columns.values[place["upper_column"]], states, by_code)
         for field, place, states in zip(fields, plan, columns.states, strict=True)
