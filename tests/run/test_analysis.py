@@ -32,7 +32,9 @@ def test_findings_do_not_depend_on_order_batches_shares_or_spilling(batch_rows, 
     intake = analysis.new_intake()
     for frame in batch.frame.sample(fraction=1, shuffle=True, seed=1).iter_slices(batch_rows):
         intake.add(FlowBatch(frame))
-    assert [finding.to_json() for finding in rank(analysis.findings(intake, analysis.sites(intake)))] == expected
+    assert [
+        finding.to_json() for finding in rank(analysis.judge.findings(analysis.signals(intake, analysis.sites(intake))))
+    ] == expected
     assert len(expected) == 7
 
 

@@ -37,8 +37,10 @@ class Site:
     def resource_of(self, scope: str, address: str) -> pl.Expr:
         """For the host in these two columns, or null."""
         if self.resources.is_empty():
-            return pl.lit(None, pl.String)
-        return _host(scope, address).replace_strict(self.resources["host"], self.resources["resource"], default=None)
+            return pl.lit(None, pl.Categorical)
+        return _host(scope, address).replace_strict(
+            self.resources["host"], self.resources["resource"].cast(pl.Categorical), default=None
+        )
 
 
 def _host(scope: str, address: str) -> pl.Expr:

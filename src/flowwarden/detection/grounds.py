@@ -17,7 +17,7 @@ from flowwarden.model.evidence import StoredGrounds
 _STEPS = 20
 _KEPT_TIMES = 2 * _STEPS
 _FIELDS: dict[str, Any] = {
-    "times_s": pl.Array(pl.Int64, _KEPT_TIMES),
+    "times_s": pl.Array(pl.UInt32, _KEPT_TIMES),
     "bar": pl.String,
     "needed": pl.Int32,
     "within_s": pl.Int32,
@@ -47,7 +47,13 @@ def grounds_in(episodes: Episodes, sessions: Array, limits: Limits, what: str) -
         times_s.sort()
         firsts_s, lasts_s = times_s[:, : _KEPT_TIMES - needed + 1], times_s[:, needed - 1 :]
         if (is_met := ((firsts_s > 0) & (lasts_s - firsts_s <= SPANS_S[span])).any(axis=1)).any():
-            yield Met(candidates[is_met], times_s[is_met], f"{limit:,} {what} in one {span}", needed, SPANS_S[span])
+            yield Met(
+                candidates[is_met],
+                times_s[is_met].astype(np.uint32),
+                f"{limit:,} {what} in one {span}",
+                needed,
+                SPANS_S[span],
+            )
 
 
 def by_episode(bars: list[Met], episodes: int) -> pl.Series:

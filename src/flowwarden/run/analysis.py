@@ -109,15 +109,14 @@ class Analysis:
     def local_networks(self, sites: Sites) -> LocalNetworks:
         return self.stated or LocalNetworks.joined([site.local for site in sites.values()])
 
-    def findings(self, store: ContactStore, sites: Sites) -> list[Finding]:
-        """Of all the days of `sites`, not yet ranked."""
+    def signals(self, store: ContactStore, sites: Sites) -> dict[str, pl.DataFrame]:
+        """Of all the days of `sites`, by rule."""
 
-        def signals(days: list[int]) -> list[Tables]:
+        def of_stretch(days: list[int]) -> list[Tables]:
             needed = {day: sites[day] for day in (days[0] - 1, *days) if day in sites}
             return self.judge.signals(store.shares(needed), days, needed).gathered()
 
-        stretches = in_threads(partial(signals, days) for days in _stretches(sorted(sites)))
-        return self.judge.findings(by_rule(chain.from_iterable(stretches)))
+        return by_rule(chain.from_iterable(in_threads(partial(of_stretch, days) for days in _stretches(sorted(sites)))))
 
     def without_addresses(self, scores: pl.DataFrame, flows: Counter[str]) -> list[Finding]:
         """The findings of classifiers in rows that are in no contact. The arguments are as an `Intake` has them."""
@@ -130,9 +129,9 @@ class Analysis:
     def learn_baseline(self, store: ContactStore, sites: Sites, alerts_a_host_day: float) -> "Baseline":
         from flowwarden.detection.baseline.learn import learn_baseline
 
-        return learn_baseline(
-            store.shares(sites), sites, self.findings(store, sites), self.config.local, alerts_a_host_day
-        )
+        # In one stretch, since a cluster's store is not for several threads.
+        findings = self.judge.findings(by_rule(self.judge.signals(store.shares(sites), sites.keys(), sites).gathered()))
+        return learn_baseline(store.shares(sites), sites, findings, self.config.local, alerts_a_host_day)
 
 
 def _stretches(days: list[int]) -> list[list[int]]:

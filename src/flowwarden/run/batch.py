@@ -14,6 +14,7 @@ from flowwarden.errors import FlowwardenError, import_extra
 from flowwarden.evaluation.measures import Confusion, confusion_of, report
 from flowwarden.files import written_whole
 from flowwarden.inputs.reader import FlowReader
+from flowwarden.memory import release_freed_memory
 from flowwarden.model.flow import COMMON_COLUMNS, METER, PROBLEM, FlowBatch, with_text_addresses
 from flowwarden.model.ingest_stats import IngestStats, warn_if_incomplete
 from flowwarden.model.labels import families
@@ -75,18 +76,20 @@ def _detect_once(
 ) -> tuple[Detection, "Profiles"]:
     store, stats = ingest(analysis, inputs, cluster)
     sites = analysis.sites(store)
-    if isinstance(store, Intake):
-        findings = analysis.findings(store, sites) + analysis.without_addresses(store.scores, store.unaddressed)
-        result = analysis.detection(findings, analysis.local_networks(sites), stats)
-    else:
+    local, profiles = analysis.local_networks(sites), {}
+    if with_profiles:
+        from flowwarden.run.profiles import profiles_of_contacts
+
+        profiles = profiles_of_contacts(store, local)
+    if not isinstance(store, Intake):
         from flowwarden.run.cluster.findings import detection
 
-        result = detection(analysis, store, sites)
-    if not with_profiles:
-        return result, {}
-    from flowwarden.run.profiles import profiles_of_contacts
-
-    return result, profiles_of_contacts(store, result.local)
+        return detection(analysis, store, sites), profiles
+    signals, unaddressed = analysis.signals(store, sites), analysis.without_addresses(store.scores, store.unaddressed)
+    # The findings are to have the contacts' memory.
+    del store
+    release_freed_memory()
+    return analysis.detection(analysis.judge.findings(signals) + unaddressed, local, stats), profiles
 
 
 def learn_baseline(

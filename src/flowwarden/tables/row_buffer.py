@@ -16,7 +16,7 @@ import numpy as np
 from flowwarden.kernels import Array, kernel
 
 # What all the buffers of a process keep in memory together.
-MEMORY_BUDGET_BYTES = 800 * 2**20
+MEMORY_BUDGET_BYTES = 512 * 2**20
 _MAX_COUNTED_RANGE, _MAX_BLOCK_BYTES = 2**16, 2**24
 # Rows that come together and are of more groups than this stay together, in a group that is never dropped.
 _MAX_GROUPS_AT_ONCE, _MIXED = 64, None
@@ -74,13 +74,14 @@ class RowBuffer:
         group.chunks.append(_Chunk(keys.data, bounds.data, self._write(data) if room is None else room.data))
 
     def _room_in(self, group: _Group, size_bytes: int) -> Array | None:
-        if size_bytes + sum(buffer._held_bytes for buffer in _buffers) > MEMORY_BUDGET_BYTES:
-            return None
         if size_bytes > len(group.spare):
-            group.spare = np.empty(max(size_bytes, min(group.held_bytes // 2, _MAX_BLOCK_BYTES)), np.uint8)
+            block_bytes = max(size_bytes, min(group.held_bytes // 4, _MAX_BLOCK_BYTES))
+            if block_bytes + sum(buffer._held_bytes for buffer in _buffers) > MEMORY_BUDGET_BYTES:
+                return None
+            group.spare = np.empty(block_bytes, np.uint8)
+            group.held_bytes += block_bytes
+            self._held_bytes += block_bytes
         room, group.spare = group.spare[:size_bytes], group.spare[size_bytes:]
-        group.held_bytes += size_bytes
-        self._held_bytes += size_bytes
         return room
 
     def _write(self, data: Array) -> int:
