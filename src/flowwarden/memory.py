@@ -8,6 +8,7 @@ from functools import cache
 
 # See mallopt(3).
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_MAX_HEAP_ARRAY_BYTES = 2**25
 
 
 @cache
@@ -17,7 +18,7 @@ def _glibc() -> ctypes.CDLL | None:
 
 def tune_allocators(is_service: bool) -> None:
     """Call it before Polars and NumPy are imported. A run that ends keeps what it has freed, and one that goes on does not."""
-    kept_ms, kept_bytes, heap_array_bytes = (200, 2**24, 2**21) if is_service else (5000, 2**30, 2**25)
+    kept_ms, kept_bytes = (1000, 2**27) if is_service else (5000, 2**30)
     # With one heap, what a thread has freed is of use to the next.
     os.environ.setdefault("_RJEM_MALLOC_CONF", f"dirty_decay_ms:{kept_ms},muzzy_decay_ms:0,narenas:1")
     if is_service:
@@ -26,7 +27,7 @@ def tune_allocators(is_service: bool) -> None:
     if glibc := _glibc():
         glibc.mallopt(_M_ARENA_MAX, 1)
         glibc.mallopt(_M_TRIM_THRESHOLD, kept_bytes)
-        glibc.mallopt(_M_MMAP_THRESHOLD, heap_array_bytes)
+        glibc.mallopt(_M_MMAP_THRESHOLD, _MAX_HEAP_ARRAY_BYTES)
 
 
 def release_freed_memory() -> None:

@@ -38,7 +38,7 @@ def as_numbers(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
     addresses, by_code = parse_addresses(texts), pl.Series(places)
 
     def parsed(column: pl.Series) -> pl.Series:
-        return addresses.gather(by_code.gather(column.to_physical())).alias(column.name)
+        return addresses[by_code[column.to_physical()]].alias(column.name)
 
     return list(map(_Conversion(_text_type(), ADDRESS, parsed).of, frames))
 

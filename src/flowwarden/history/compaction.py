@@ -33,6 +33,10 @@ def compact(store: Store, table: Table, day: int, part: str, merge: Merge | None
         store.files.discard(entry.name for entry in written)
 
 
+def is_crowded(entries: list[Entry]) -> bool:
+    return bool(_crowded_tier(entries))
+
+
 def _crowded_tier(entries: list[Entry]) -> list[Entry]:
     """The files of the lowest tier that has too many pieces."""
     if len(entries) < _PIECES_PER_TIER:

@@ -1,12 +1,14 @@
 """The store, with what keeps it right and small: appending twice changes nothing, and old days are summed up and go."""
 
+from collections import deque
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import polars as pl
 
 from flowwarden.history import retention, rollups
-from flowwarden.history.compaction import Merge, compact
+from flowwarden.history.compaction import Merge, compact, is_crowded
 from flowwarden.history.files import FILE_ROWS
 from flowwarden.history.fingerprints import Fingerprints
 from flowwarden.history.migration import move_frames
@@ -16,6 +18,7 @@ from flowwarden.history.store import Store, bucket_ranges
 from flowwarden.history.tables import HistorySettings, Table
 from flowwarden.model.hosts import Hosts
 from flowwarden.state.database import State
+from flowwarden.threads import in_threads
 
 _ROLLUP_SCHEMAS: dict[Table, dict[str, Any]] = {
     Table.EDGE_DAYS: rollups.EDGE_DAYS,
@@ -53,9 +56,9 @@ class History(Store):
 
     def compact(self, merge: Merge | None = None, table: Table = Table.CONTACTS) -> None:
         """Joins the pieces that appending has left. It costs little when there is nothing to join."""
-        for day in self.days(table):
-            for part in self.parts(table, day):
-                compact(self, table, day, part, merge)
+        parts = [(day, part) for day in self.days(table) for part in self.parts(table, day)]
+        crowded = [(day, part) for day, part in parts if is_crowded(self.entries(table, day, part))]
+        deque(in_threads(partial(compact, self, table, *place, merge) for place in crowded), maxlen=0)
 
     def roll_up(self) -> None:
         """Makes the roll-ups anew for the days whose contacts have changed. An expired day keeps those that it has."""

@@ -15,7 +15,7 @@ from flowwarden.inputs.reader import FAILURES, FlowReader
 from flowwarden.inputs.sources import Source
 from flowwarden.model.ingest_stats import REPEATED_TOTALS
 
-PIECE_BYTES = 2**22
+PIECE_BYTES = 2**23
 # A line of a Zeek header, or of a VPC flow log's, in the middle of the text.
 _NEW_HEADER = re.compile(rb"\n(#fields[^\n]*\n)|\n([a-z-]+(?: [a-z_-]+){3,}\r?\n)")
 
